@@ -1,0 +1,1 @@
+"""Errors, settings, safe file writes and the console: what every other package needs."""

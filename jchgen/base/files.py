@@ -1,0 +1,85 @@
+"""Writes that leave a whole file or none, and versioned JSON."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
+
+from jchgen.base.errors import UserError, reading
+
+LOCK_FILE = ".lock"
+PARTIAL_SUFFIX = ".partial"
+
+T = TypeVar("T")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, which becomes `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def is_unused(folder: Path) -> bool:
+    """Whether `folder` is absent, or holds only what a killed command leaves behind."""
+    return not folder.exists() or (
+        folder.is_dir()
+        and all(path.name == LOCK_FILE or _is_partial(path) for path in folder.iterdir())
+    )
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Create `folder`, and keep other commands out of it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK_FILE).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"{folder}: another command is writing here. Wait for it.") from None
+    with lock:
+        for path in filter(_is_partial, folder.iterdir()):
+            path.unlink()
+        yield
+
+
+def _is_partial(path: Path) -> bool:
+    return path.name.startswith(".") and path.suffix == PARTIAL_SUFFIX
+
+
+def refuse_overwrite(*paths: Path) -> None:
+    for path in paths:
+        if path.exists():
+            raise UserError(f"{path} exists. Choose another --out, or pass --overwrite.")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path, schema: type[T], format_version: int) -> T:
+    """Parse a file of ours into the dataclass `schema`, unless a later release wrote it."""
+    with reading(path, "jchgen's JSON"):
+        content = json.loads(path.read_bytes())
+        if content["format_version"] > format_version:
+            raise UserError(
+                f"{path} has format {content['format_version']}, and this jchgen reads up to "
+                f"{format_version}. Upgrade jchgen."
+            )
+        try:
+            return TypeAdapter(schema).validate_python(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None

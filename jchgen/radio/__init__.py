@@ -1,0 +1,1 @@
+"""Panels, steering vectors and beamspace. Each function takes NumPy or JAX arrays."""
