@@ -1,0 +1,162 @@
+"""Dataset folders: ArrayRecord shards and a JSON manifest. docs/formats.md gives the format."""
+
+import importlib.metadata
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
+
+from jchgen.base import files
+from jchgen.base.errors import UserError, reading
+from jchgen.base.settings import Count, Natural, as_json, differences
+from jchgen.data.dataset import Columns, Dataset, Recipe, cut, rows_per_block
+from jchgen.radio.panels import Site
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+UNFINISHED = "unfinished.json"
+AXES = {"channels": ("ue_antenna", "bs_antenna"), "positions": ("coordinate",), "los": ()}
+
+
+@dataclass(frozen=True)
+class Column:
+    dtype: Literal["<c8", "<f8", "|b1"]
+    axes: dict[str, Count]
+    """The axes of one row, slowest first. They have names so that a later format can add one."""
+
+    @property
+    def row_type(self) -> np.dtype:
+        return np.dtype((self.dtype, tuple(self.axes.values())))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    kind: Literal["site"]
+    site: Site
+    columns: dict[str, Column]
+    rows_per_record: Count
+    shard_rows: tuple[Natural, ...]
+    provenance: dict[str, Any]
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(column.row_type.itemsize for column in self.columns.values())
+
+
+class RecordBlocks(Sequence[Columns]):
+    """Random access to a folder's records. It holds no file open, so threads can share it."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._folder, self._manifest = folder, manifest
+        records = -(-np.array(manifest.shard_rows, int) // manifest.rows_per_record)
+        self._first_record = np.concatenate([[0], np.cumsum(records)])
+
+    def __len__(self) -> int:
+        return int(self._first_record[-1])
+
+    def __getitem__(self, index: int) -> Columns:  # type: ignore[override]
+        manifest, index = self._manifest, range(len(self))[index]
+        shard = int(np.searchsorted(self._first_record, index, side="right")) - 1
+        record = int(index - self._first_record[shard])
+        rows_left = manifest.shard_rows[shard] - record * manifest.rows_per_record
+        rows = min(manifest.rows_per_record, rows_left)
+        path = _shard_path(self._folder, shard)
+        with reading(path, "an ArrayRecord shard"), _open_shard(path) as reader:
+            (payload,) = reader.read([record])
+            if len(payload) != rows * manifest.row_bytes:
+                raise ValueError(f"record {record} does not hold the manifest's {rows} rows")
+        block, offset = {}, 0
+        for name, column in manifest.columns.items():
+            block[name] = np.frombuffer(payload, column.row_type, rows, offset)
+            offset += block[name].nbytes
+        return block
+
+
+def read_records(folder: Path) -> Dataset:
+    if not (folder / MANIFEST).exists():
+        if (folder / UNFINISHED).exists():
+            raise UserError(f"{folder} is unfinished. Run the command that began it again.")
+        raise UserError(f"{folder} is not a dataset folder: it has no {MANIFEST}.")
+    manifest = files.read_json(folder / MANIFEST, Manifest, FORMAT_VERSION)
+    shapes = {name: column.row_type.shape for name, column in manifest.columns.items()}
+    if shapes.get("channels") != manifest.site.channel_shape or "positions" not in shapes:
+        raise UserError(f"{folder / MANIFEST}: its columns {shapes} do not fit its panels.")
+    return Dataset(str(folder), manifest.site, RecordBlocks(folder, manifest))
+
+
+def write_records(folder: Path, recipe: Recipe) -> int:
+    """Write the shards that `folder` lacks, then the manifest. Returns the number of rows."""
+    provenance = {"jchgen": importlib.metadata.version("jchgen"), **recipe.provenance}
+    # The first shard comes before the folder, so that a recipe that cannot work leaves nothing.
+    first_shard = None if _begun(folder, provenance) else recipe.make_shard(0)
+    with files.exclusive(folder):
+        manifest = _begun(folder, provenance)
+        if manifest is None:
+            assert first_shard is not None
+            manifest = _describe(recipe.site, first_shard, provenance)
+            files.write_json(folder / UNFINISHED, as_json(manifest))
+            _write_shard(_shard_path(folder, 0), manifest, first_shard)
+            del first_shard
+        shard_rows = []
+        for shard in range(recipe.shard_count):
+            path = _shard_path(folder, shard)
+            if not path.exists():
+                _write_shard(path, manifest, recipe.make_shard(shard))
+            shard_rows.append(_count_rows(path, manifest))
+        finished = replace(manifest, shard_rows=tuple(shard_rows))
+        files.write_json(folder / MANIFEST, as_json(finished))
+        (folder / UNFINISHED).unlink(missing_ok=True)
+    return sum(shard_rows)
+
+
+def _begun(folder: Path, provenance: dict[str, Any]) -> Manifest | None:
+    """The manifest of the same job's earlier work in `folder`; None if the folder is unused."""
+    for path in (folder / MANIFEST, folder / UNFINISHED):
+        if path.exists():
+            manifest = files.read_json(path, Manifest, FORMAT_VERSION)
+            if difference := next(differences(manifest.provenance, provenance), None):
+                raise UserError(f"{folder} holds other data: {difference}. Choose another --out.")
+            return manifest
+    if not files.is_unused(folder):
+        raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+    return None
+
+
+def _describe(site: Site, shard: Columns, provenance: dict[str, Any]) -> Manifest:
+    columns = {
+        name: Column(array.dtype.str, dict(zip(AXES[name], array.shape[1:], strict=True)))  # type: ignore[arg-type]
+        for name, array in shard.items()
+    }
+    return Manifest(FORMAT_VERSION, "site", site, columns, rows_per_block(shard), (), provenance)
+
+
+def _shard_path(folder: Path, shard: int) -> Path:
+    return folder / f"shard-{shard:05d}.array_record"
+
+
+def _open_shard(path: Path) -> closing[Any]:
+    reader = ArrayRecordReader(str(path), "readahead_buffer_size:0,max_parallelism:0")
+    return closing(reader)
+
+
+def _write_shard(path: Path, manifest: Manifest, shard: Columns) -> None:
+    with files.atomic(path) as partial:
+        try:
+            with closing(ArrayRecordWriter(str(partial), "group_size:1,uncompressed")) as writer:
+                for block in cut(shard, manifest.rows_per_record):
+                    writer.write(b"".join(block[name].tobytes() for name in manifest.columns))
+        except RuntimeError as error:  # ArrayRecord's type for a full disk
+            raise OSError(f"{path}: cannot be written ({error})") from error
+
+
+def _count_rows(path: Path, manifest: Manifest) -> int:
+    with reading(path, "an ArrayRecord shard"), _open_shard(path) as reader:
+        if not (records := reader.num_records()):
+            return 0
+        last_rows = len(reader.read([records - 1])[0]) // manifest.row_bytes
+    return int((records - 1) * manifest.rows_per_record + last_rows)
