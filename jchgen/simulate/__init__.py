@@ -1,0 +1,1 @@
+"""Channels from Sionna, which no other package imports."""

@@ -1,0 +1,155 @@
+"""Place a scenario's users and trace them, a shard at a time."""
+
+import hashlib
+import importlib.metadata
+import math
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from jchgen.base.console import Progress, note, progress
+from jchgen.base.errors import UserError
+from jchgen.base.settings import as_json, checked
+from jchgen.data.dataset import Columns, Recipe, concatenate, cut, row_count, take
+from jchgen.data.records import write_records
+from jchgen.data.sources import read_positions
+from jchgen.simulate.scenario import Scenario
+from jchgen.simulate.scene import Scene
+from jchgen.simulate.sionna_rt import mi
+from jchgen.simulate.tracer import Tracer
+
+USERS_PER_SHARD = 1024
+PLACES_PER_DRAW = 4096
+# A search for users ends after this many draws of places, or traced users, without a find.
+MOST_EMPTY_DRAWS = 50
+MOST_USERS_WITHOUT_PATH = 1000
+
+
+def export_site(scenario: Scenario, out: Path) -> int:
+    """Ray-trace `scenario` into the dataset folder `out`, or finish doing so. Returns its rows."""
+    scenario = checked(scenario)
+    listed = read_positions(scenario.positions) if scenario.positions else None
+    if listed is not None and scenario.visibility == "mixed":
+        raise UserError(
+            "--visibility mixed needs the disc. With --positions, use any, los or nlos."
+        )
+    scene = Scene(scenario.scene, scenario.carrier_hz)
+    if not scenario.indoor and scene.is_covered(np.array([scenario.bs_position]))[0]:
+        raise UserError(
+            f"--bs-position {scenario.bs_position} is inside a building or under the ground. "
+            "Move it outdoors, or pass --indoor for an indoor site."
+        )
+    users = scenario.count if listed is None else len(listed)
+    with progress("tracing", users) as bar:
+        shards = _Shards(scene, scenario, listed, bar)
+        provenance = _provenance(scene, scenario, listed)
+        recipe = Recipe(scenario.site, provenance, math.ceil(users / USERS_PER_SHARD), shards.make)
+        rows = write_records(out, recipe)
+        bar.reach(users)
+    if rows < users:
+        note(f"Dropped {users - rows} of {users} users, for lack of a path or by --visibility.")
+    return rows
+
+
+class _Shards:
+    def __init__(
+        self,
+        scene: Scene,
+        scenario: Scenario,
+        listed: Float[np.ndarray, "n coordinates"] | None,
+        bar: Progress,
+    ) -> None:
+        self._scene, self._scenario, self._listed, self._bar = scene, scenario, listed, bar
+        self._tracer = Tracer(scene, scenario)
+        self._wanted_los = {"los": [True], "nlos": [False]}.get(scenario.visibility, [True, False])
+        self._done = 0
+
+    def make(self, shard: int) -> Columns:
+        self._done = start = shard * USERS_PER_SHARD
+        if self._listed is None:
+            return self._from_disc(shard, min(USERS_PER_SHARD, self._scenario.count - start))
+        return self._from_list(self._listed[start : start + USERS_PER_SHARD])
+
+    def _from_list(self, positions: Float[np.ndarray, "n coordinates"]) -> Columns:
+        if positions.shape[1] == 2:
+            positions = self._scene.above_ground(positions, self._scenario.height)
+        users = {"positions": positions, "los": self._tracer.has_los(positions)}
+        batches = []
+        for batch in cut(users, self._tracer.batch_size):
+            batches.append(self._trace(batch))
+            self._advance(row_count(batch))
+        traced = concatenate(batches)
+        return take(traced, np.isin(traced["los"], self._wanted_los))
+
+    def _from_disc(self, shard: int, count: int) -> Columns:
+        """The first `count` users of the shard's own streams, so `--count` only adds users."""
+        seed = (self._scenario.seed, shard)
+        if self._scenario.visibility != "mixed":
+            return concatenate(islice(self._reached(seed, self._wanted_los), count))
+        streams = [self._reached((*seed, los), [bool(los)]) for los in (0, 1)]
+        # Each pair of rows has one user of each kind, so that any prefix is half and half.
+        pairs = np.tile([0, 1], (USERS_PER_SHARD // 2, 1))
+        kinds = np.random.default_rng((*seed, 2)).permuted(pairs, axis=1).ravel()
+        return concatenate(next(streams[kind]) for kind in kinds[:count])
+
+    def _reached(self, seed: tuple[int, ...], wanted_los: list[bool]) -> Iterator[Columns]:
+        """Single users of the disc that have a path."""
+        without_path = 0
+        for batch in self._placed(np.random.default_rng(seed), wanted_los):
+            traced = self._trace(batch)
+            without_path = 0 if row_count(traced) else without_path + row_count(batch)
+            if without_path > MOST_USERS_WITHOUT_PATH:
+                raise UserError("No path reaches these users. Check --bs-position and --depth.")
+            for user in cut(traced, 1):
+                self._advance(1)
+                yield user
+
+    def _placed(self, rng: np.random.Generator, wanted_los: list[bool]) -> Iterator[Columns]:
+        """Batches of users, uniform over the part of the disc that the scenario allows."""
+        scenario, batch_size = self._scenario, self._tracer.batch_size
+        waiting = {"positions": np.empty((0, 3)), "los": np.empty(0, bool)}
+        empty_draws = 0
+        while empty_draws < MOST_EMPTY_DRAWS:
+            area, turn = rng.random((2, PLACES_PER_DRAW))
+            offsets = scenario.radius * np.sqrt(area) * np.exp(2j * np.pi * turn)
+            places = np.column_stack([offsets.real, offsets.imag]) + scenario.bs_position[:2]
+            positions = self._scene.above_ground(places.round(3), scenario.height)
+            los = self._tracer.has_los(positions)
+            keep = np.isin(los, wanted_los) & (scenario.indoor | ~self._scene.is_covered(positions))
+            empty_draws = 0 if keep.any() else empty_draws + 1
+            waiting = concatenate([waiting, {"positions": positions[keep], "los": los[keep]}])
+            while row_count(waiting) >= batch_size:
+                yield take(waiting, np.s_[:batch_size])
+                waiting = take(waiting, np.s_[batch_size:])
+        kind = "" if len(wanted_los) > 1 else f" with{'' if wanted_los[0] else 'out'} line of sight"
+        raise UserError(
+            f"Found no outdoor user{kind} within {scenario.radius:g} m of the BS. "
+            "Change --bs-position, --radius or --visibility."
+        )
+
+    def _trace(self, users: Columns) -> Columns:
+        traced = {"channels": self._tracer.channels(users["positions"]), **users}
+        return take(traced, np.flatnonzero(traced["channels"].any(axis=(1, 2))))
+
+    def _advance(self, users: int) -> None:
+        self._done += users
+        self._bar.reach(self._done)
+
+
+def _provenance(
+    scene: Scene, scenario: Scenario, listed: Float[np.ndarray, "n coordinates"] | None
+) -> dict[str, object]:
+    """Input files stand here by their content: their paths are private, and may change."""
+    settings = as_json(scenario) | {"scene": Path(scenario.scene).name}
+    if listed is not None:
+        settings["positions"] = hashlib.sha256(listed.tobytes()).hexdigest()[:16]
+    return {
+        "command": "export site",
+        "settings": settings,
+        "scene_hash": scene.fingerprint(),
+        "mitsuba_variant": mi.variant(),
+        **{tool: importlib.metadata.version(tool) for tool in ("sionna-rt", "mitsuba", "drjit")},
+    }
