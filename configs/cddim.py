@@ -1,0 +1,20 @@
+"""cDDIM of Beyraghi et al.: their U-Net, diffusion, 150 DDIM steps.
+
+    python -m jchgen.train --config configs/cddim.py --train-size 200
+
+Meant for a GPU: 200 samples take 6,000 steps. The paper finds it about as faithful as cFMM.
+"""
+
+from jchgen.methods.diffusion import Diffusion
+from jchgen.nets.unet import UNet
+from jchgen.site.config import SiteConfig
+from jchgen.training.config import Optimizer
+
+config = SiteConfig(
+    network=UNet(width=256),
+    # Channels are divided by their peak, so no value lies beyond 1.
+    method=Diffusion(steps=150, condition_dropout=0.1, guidance=0.0, clip=1.0),
+    epochs=3000,
+    batch_size=100,
+    optimizer=Optimizer(learning_rate=1e-4),
+)

@@ -1,0 +1,41 @@
+"""The `jchgen` command. Each command's module is imported only when it is called."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from jchgen.base.errors import UserError
+
+COMMANDS = {
+    "train": "Learn a site's channels; run it again to resume",
+    "sample": "Generate channels from a run",
+    "evaluate": "Score runs beside nearest-neighbour baselines",
+    "export site": "Ray-trace a site with Sionna RT into a dataset folder",
+}
+USAGE = "\n".join(
+    ["usage: jchgen COMMAND [--help]", ""]
+    + [f"  {command:<13}{summary}" for command, summary in COMMANDS.items()]
+    + ["", "example: jchgen train && jchgen sample runs/site_fast --count 1000 --out channels.npz"]
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (UserError, OSError) as error:
+        print(f"jchgen: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("jchgen: interrupted.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    for words in map(str.split, COMMANDS):
+        if arguments[: len(words)] == words:
+            importlib.import_module(f"jchgen.cli.{'_'.join(words)}").run(arguments[len(words) :])
+            return
+    if not {"-h", "--help"} & set(arguments):
+        cause = f"no command {' '.join(arguments[:2])!r}." if arguments else "name a command."
+        raise UserError(f"{cause}\n{USAGE}")
+    print(USAGE)

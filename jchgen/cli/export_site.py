@@ -1,0 +1,38 @@
+"""`jchgen export site`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from jchgen.base.console import note
+from jchgen.base.errors import UserError
+from jchgen.cli.parsing import parse, peek
+from jchgen.simulate.scenario import PRESETS, Scenario
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Ray-trace a site with Sionna RT into a dataset folder. Run it again to resume.
+
+    Example: jchgen export site --scene etoile --bs-position 90 50 25 --count 2000 --out etoile
+    """
+
+    out: Path
+    """The dataset folder to write."""
+    scenario: Annotated[Scenario, tyro.conf.arg(name="")]
+    preset: str | None = None
+    """Take the defaults from a scenario of the paper: 28ghz_los, 3p5ghz_los or 3p5ghz_mixed."""
+
+
+def run(arguments: list[str]) -> None:
+    preset = peek("--preset", arguments)
+    if preset is not None and preset not in PRESETS:
+        raise UserError(f"--preset {preset}: choose from {', '.join(PRESETS)}.")
+    defaults = Arguments(tyro.MISSING, PRESETS[preset] if preset else Scenario())
+    given = parse("export site", Arguments, arguments, defaults)
+
+    from jchgen.simulate.site_export import export_site
+
+    note(f"{given.out} holds {export_site(given.scenario, given.out)} channels.")

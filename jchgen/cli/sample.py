@@ -1,0 +1,57 @@
+"""`jchgen sample`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from jchgen.base.console import note
+from jchgen.base.errors import UserError
+from jchgen.base.settings import Count, Draws, Natural, checked
+from jchgen.cli.parsing import parse
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Generate channels at given positions, or all over the site.
+
+    Example: jchgen sample runs/site_fast --count 100000 --out channels.npz
+    """
+
+    run: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
+    """A run folder."""
+    out: Path
+    """An .npz file, a .mat file, or a dataset folder, which resumes if it is unfinished."""
+    positions: Path | None = None
+    """Positions in metres: a table with columns x, y and perhaps z, an .npy or an .npz."""
+    count: Count | None = None
+    """In place of --positions, this many random ones near the training users."""
+    draws: Draws | None = None
+    """Channels per position, along a second axis. None: one, without that axis."""
+    steps: Count | None = None
+    """Network evaluations per channel. None: as the run's config says."""
+    seed: Natural = 0
+    """Seed of the positions and the channels."""
+    overwrite: bool = False
+    """Replace an existing .npz or .mat file."""
+
+
+def run(arguments: list[str]) -> None:
+    given = checked(parse("sample", Arguments, arguments))
+    if (given.positions is None) == (given.count is None):
+        raise UserError("Give either --positions FILE or --count N.")
+
+    from jchgen.data.outputs import check_output
+    from jchgen.data.sources import read_positions
+
+    check_output(given.out, given.overwrite)
+    positions = read_positions(given.positions) if given.positions else given.count
+    assert positions is not None
+
+    from jchgen.site.model import SiteModel
+    from jchgen.site.synthesis import synthesise
+
+    model = SiteModel.load(given.run)
+    synthesise(model, positions, given.out, draws=given.draws, steps=given.steps, seed=given.seed)
+    note(f"Wrote {given.out}.")

@@ -1,0 +1,1 @@
+"""Site-specific generation: from a position to a channel."""

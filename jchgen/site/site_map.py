@@ -1,0 +1,114 @@
+"""What a model remembers of where its training users stood, and of how strong their channels were.
+
+Local coordinates are metres from the middle of the site. They always have three axes, and fit
+float32 even where the user's own coordinates run to millions.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy.spatial import KDTree
+
+from jchgen.base.errors import UserError
+from jchgen.data.dataset import Columns
+from jchgen.data.split import SAME_PLACE_M
+from jchgen.radio.panels import Site
+from jchgen.radio.steering import direct_path, is_dominated
+
+# The site paper's, for data without z. It only serves to find the direct path.
+ASSUMED_HEIGHT_M = 1.5
+GRID_CELLS = 2**18
+SPACING_NEIGHBOUR = 3
+# Below this share of users, the BS's position or orientation is wrong, or of no use.
+FEWEST_DOMINATED = 0.15
+
+
+class SiteMap(NamedTuple):
+    origin: Float[np.ndarray, " 3"]
+    """In the user's coordinates."""
+    coordinates: Int[np.ndarray, ""]
+    """2 or 3, as in the training data."""
+    span: Float[np.ndarray, " 3"]
+    """The sides of the box around the users; 0 along an axis that they do not spread over."""
+    has_direct_path: np.ndarray
+    places: Float[np.ndarray, "places 3"]
+    spacing: Float[np.ndarray, " places"]
+    gain: Float[np.ndarray, " places"]
+    """The root mean square of a channel's entries."""
+    nearest: Int[np.ndarray, "x y z"]
+    """For each cell of a grid over the box, the place nearest to its centre."""
+
+    @classmethod
+    def fit(cls, site: Site, samples: Columns) -> "SiteMap":
+        positions = with_height(samples["positions"])
+        channels = samples["channels"].astype(np.complex128)
+        low, high = positions.min(axis=0), positions.max(axis=0)
+        origin, span = (low + high) / 2, np.where(high - low > SAME_PLACE_M, high - low, 0)
+
+        places, place = np.unique(positions - origin, axis=0, return_inverse=True)
+        power = np.bincount(place, (abs(channels) ** 2).mean(axis=(1, 2))) / np.bincount(place)
+        tree = KDTree(places)
+        spacing = tree.query(places, [min(SPACING_NEIGHBOUR + 1, len(places))])[0][:, 0]
+
+        has_direct_path = site.bs_position is not None and (
+            is_dominated(channels, direct_path(site, positions - site.bs_position)).mean()
+            >= FEWEST_DOMINATED
+        )
+        return cls(
+            origin=origin,
+            coordinates=np.array(samples["positions"].shape[1]),
+            span=span,
+            has_direct_path=np.array(has_direct_path),
+            places=places,
+            spacing=spacing.astype(np.float32),
+            gain=np.sqrt(power).astype(np.float32),
+            nearest=tree.query(_cell_centres(span))[1].astype(np.int32),
+        )
+
+    def to_local(self, positions: Float[np.ndarray | Array, "... coordinates"]) -> np.ndarray:
+        """NumPy input is shifted in its own precision, before anything rounds it to float32."""
+        given, xp = positions.shape[-1], positions.__array_namespace__()
+        if given == 2 and self.span[2]:
+            raise UserError("The positions have no z, but the training users differ in height.")
+        if given == 3 and self.coordinates == 2:
+            raise UserError("The positions have a z, but the training data had none. Give x and y.")
+        local = (positions - xp.asarray(self.origin[:given])).astype(np.float32)
+        return local if given == 3 else xp.concatenate([local, 0 * local[..., :1]], axis=-1)
+
+    def nearest_place(self, local: Float[Array, "batch 3"]) -> Int[Array, " batch"]:
+        cells = np.array([self.nearest.shape])
+        share = local / np.maximum(self.span, SAME_PLACE_M)[None] + 0.5
+        cell = jnp.clip(share * cells, 0, cells - 1).astype(jnp.int32)
+        return jnp.asarray(self.nearest)[*cell.T]
+
+    def count_outside(self, positions: Float[np.ndarray, "n coordinates"]) -> int:
+        """How many lie well outside the box of the training users."""
+        reach = self.span / 2 + 2 * np.median(self.spacing) + SAME_PLACE_M
+        return int((abs(self.to_local(positions)) > reach).any(axis=1).sum())
+
+    def draw_positions(
+        self, count: int, seed: int, first: int
+    ) -> Float[np.ndarray, "n coordinates"]:
+        """Rows `first` onward of an endless list: each is within a step of a training user."""
+        generator = np.random.Generator(np.random.PCG64(seed).advance(3 * first))
+        uniform = generator.random((count, 3))  # one draw of the bit generator per value
+        place = (uniform[:, 0] * len(self.places)).astype(int)
+        local = self.places[place]
+        local[:, :2] += (uniform[:, 1:] - 0.5) * self.spacing[place, None]
+        return (local.clip(-self.span / 2, self.span / 2) + self.origin)[:, : self.coordinates]
+
+
+def with_height(positions: Float[np.ndarray, "n coordinates"]) -> Float[np.ndarray, "n 3"]:
+    missing = 3 - positions.shape[1]
+    return np.pad(positions, ((0, 0), (0, missing)), constant_values=ASSUMED_HEIGHT_M)
+
+
+def _cell_centres(span: Float[np.ndarray, " 3"]) -> Float[np.ndarray, "x y z 3"]:
+    """Up to `GRID_CELLS` cells, as near to cubes as the box allows."""
+    cells = np.ones(3, int)
+    while span.any() and cells.prod() < GRID_CELLS:
+        cells[np.argmax(span / cells)] *= 2
+    axes = [((np.arange(n) + 0.5) / n - 0.5) * side for n, side in zip(cells, span, strict=True)]
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)

@@ -1,0 +1,64 @@
+"""Sample into a file or a dataset folder, a shard at a time."""
+
+import hashlib
+import math
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from jchgen.base.console import note, progress
+from jchgen.data.dataset import Columns, Recipe
+from jchgen.data.outputs import write_output
+from jchgen.site.model import SiteModel
+
+SHARD_BYTES = 2**26
+
+
+def synthesise(
+    model: SiteModel,
+    positions: Float[np.ndarray, "n coordinates"] | int,
+    out: Path,
+    *,
+    draws: int | None,
+    steps: int | None,
+    seed: int,
+) -> None:
+    """Write channels at `positions`, or at that many random ones."""
+    if isinstance(positions, int):
+        count, positions_id = positions, str(positions)
+    else:
+        count, positions_id = len(positions), hashlib.sha256(positions.tobytes()).hexdigest()[:16]
+        if outside := model.codec.site_map.count_outside(positions):
+            note(
+                f"Warning: {outside:,} of {count:,} positions lie outside the area of the training "
+                "users, where the model has learned nothing. Check their units and origin."
+            )
+    position_bytes = 8 * (draws or 1) * math.prod(model.site.channel_shape)
+    rows = max(SHARD_BYTES // position_bytes, 1)
+
+    with progress("sampling", count) as bar:
+
+        def make_shard(shard: int) -> Columns:
+            first = shard * rows
+            if isinstance(positions, int):
+                where = model.draw_positions(min(rows, count - first), seed=seed, first=first)
+            else:
+                where = positions[first : first + rows]
+            channels = model.sample(
+                where,
+                draws=draws,
+                steps=steps,
+                seed=seed,
+                first=first,
+                on_progress=lambda done: bar.reach(first + done),
+            )
+            return {"channels": channels, "positions": where}
+
+        provenance = {
+            "command": "sample",
+            "settings": {"positions": positions_id, "draws": draws, "steps": steps, "seed": seed},
+            "model_hash": model.fingerprint(),
+        }
+        recipe = Recipe(model.site, provenance, math.ceil(count / rows), make_shard)
+        write_output(out, recipe, count, count * position_bytes)

@@ -1,0 +1,92 @@
+"""The settings that training has for every task."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jchgen.base.errors import UserError
+from jchgen.base.settings import Count, Natural, NonNegative, Positive, ProperShare
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+# These change how a run goes and never what it learns, so they may differ when it resumes.
+PACING_FIELDS = ("steps_per_dispatch", "checkpoint_seconds")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def compute_dtype(precision: Precision) -> Any:
+    if precision == "auto":
+        return jnp.float32 if on_cpu() else jnp.bfloat16
+    return jnp.dtype(precision).type
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    learning_rate: Positive = 1e-4
+    """Adam's peak learning rate."""
+    warmup: ProperShare = 0.0
+    """Share of the steps over which the rate rises to its peak."""
+    decay: Literal["none", "cosine"] = "none"
+    """How the rate falls after its peak."""
+    beta2: ProperShare = 0.999
+    """Decay of Adam's second moment."""
+    weight_decay: NonNegative = 0.0
+    """Decoupled weight decay."""
+    clip_norm: Positive | None = None
+    """A bound on the gradient's global norm."""
+    ema_decay: ProperShare = 0.0
+    """Decay of the moving average of the weights, which sampling uses. 0 keeps the last weights."""
+
+    def build(self, steps: int) -> optax.GradientTransformation:
+        rate = optax.warmup_cosine_decay_schedule(
+            init_value=0.0,
+            peak_value=self.learning_rate,
+            warmup_steps=int(self.warmup * steps),
+            decay_steps=steps,
+            end_value=self.learning_rate if self.decay == "none" else 0.0,
+        )
+        return optax.chain(
+            optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
+            optax.adamw(rate, b2=self.beta2, weight_decay=self.weight_decay),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    steps: Count | None = None
+    """Updates to make. Given, it overrides --epochs."""
+    epochs: Count | None = None
+    """Passes over the training samples."""
+    batch_size: Count = 256
+    """Samples per update."""
+    train_size: Count | None = None
+    """Train on this many samples, drawn at random from those not held out. None: on them all."""
+    holdout: ProperShare = 0.1
+    """Share of the positions kept for validation (half of it, at most 500) and test (the rest)."""
+    seed: Natural = 0
+    """Seed of the initial weights, the batches and the noise."""
+    split_seed: Natural = 0
+    """Seed of the split. Runs that share it and --holdout have the same test set."""
+    optimizer: Optimizer = Optimizer()
+    precision: Precision = "auto"
+    """Type of the network's products. auto: bfloat16 on an accelerator, float32 on a CPU."""
+    validations: Natural = 4
+    """Times to validate, evenly spread over the run."""
+    steps_per_dispatch: Count | None = None
+    """Updates per compiled call, at most 100. None: 100 on an accelerator, 1 on a CPU."""
+    checkpoint_seconds: NonNegative = 120.0
+    """Time between checkpoints, in seconds."""
+
+    def total_steps(self, samples: int) -> int:
+        if self.steps is not None:
+            return self.steps
+        if self.epochs is None:
+            raise UserError("The config sets no length. Give --steps or --epochs.")
+        return math.ceil(self.epochs * samples / self.batch_size)

@@ -1,0 +1,83 @@
+"""The training state, and the compiled updates of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jchgen.data.pipeline import Round
+from jchgen.methods.interface import Loss
+from jchgen.training.config import TrainConfig
+
+Variables = dict[str, Any]
+"""Flax collections. Only "params" gets gradients."""
+Figures = dict[str, Float[Array, " steps"]]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """All that the trainer knows of a task."""
+
+    initialise: Callable[[PRNGKeyArray], Variables]
+    loss: Callable[[Variables, PRNGKeyArray, dict[str, Array]], Loss]
+    """Its auxiliary output is the figures to log and the collections that the network updated."""
+    validate: Callable[[Variables], dict[str, float]] | None = None
+
+
+class State(NamedTuple):
+    step: Int[Array, ""]
+    variables: Variables
+    average: Variables
+    optimizer: Any
+
+
+class Stepper:
+    def __init__(self, objective: Objective, config: TrainConfig, total_steps: int) -> None:
+        self._objective = objective
+        self._ema_decay = config.optimizer.ema_decay
+        self._optimizer = config.optimizer.build(total_steps)
+        self._seed = config.seed
+
+    def initial_state(self) -> State:
+        variables = self._objective.initialise(self._key(0))
+        optimizer = self._optimizer.init(variables["params"])
+        return State(jnp.int32(0), variables, variables, optimizer)
+
+    @partial(jax.jit, static_argnums=(0, 3), donate_argnums=1)
+    def advance(self, state: State, batches: Round, steps: int) -> tuple[State, Figures]:
+        """Make `steps` updates, from the place that the state has reached in the round."""
+
+        def update(state: State, _: None) -> tuple[State, Figures]:
+            return self._update(state, jax.tree.map(lambda x: x[state.step % len(x)], batches))
+
+        return jax.lax.scan(update, state, length=steps)
+
+    def _update(self, state: State, batch: dict[str, Array]) -> tuple[State, Figures]:
+        step, params = state.step + 1, state.variables["params"]
+
+        def loss(params: Any) -> Loss:
+            return self._objective.loss(
+                state.variables | {"params": params}, self._key(step), batch
+            )
+
+        (value, (figures, updated)), gradient = jax.value_and_grad(loss, has_aux=True)(params)
+        change, optimizer = self._optimizer.update(gradient, state.optimizer, params)
+        learned = {**updated, "params": optax.apply_updates(params, change)}
+        variables = state.variables | learned
+
+        average = variables
+        if self._ema_decay:
+            # The decay starts low, so that the initial weights soon leave the average.
+            decay = jnp.minimum(self._ema_decay, step / (step + 9))
+            earlier = {name: state.average[name] for name in learned}
+            average = variables | optax.incremental_update(learned, earlier, 1 - decay)
+        figures = {"loss": value, **figures, "gradient_norm": optax.tree.norm(gradient)}
+        return State(step, variables, average, optimizer), figures
+
+    def _key(self, step: int | Int[Array, ""]) -> PRNGKeyArray:
+        return jax.random.fold_in(jax.random.key(self._seed), step)

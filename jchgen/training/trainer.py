@@ -1,0 +1,157 @@
+"""The training loop: it dispatches updates, and logs, validates and checkpoints between them."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jchgen.base.console import duration, note, progress
+from jchgen.base.errors import UserError
+from jchgen.data.pipeline import ROUND_STEPS, Feed
+from jchgen.training.config import TrainConfig, on_cpu
+from jchgen.training.log import MetricsLog
+from jchgen.training.run_folder import Checkpoints
+from jchgen.training.step import Figures, Objective, State, Stepper
+
+SLOW_SECONDS = 600
+
+
+def fit(
+    objective: Objective,
+    feed: Feed,
+    config: TrainConfig,
+    total_steps: int,
+    run: Path,
+    advice_if_slow: str = "",
+) -> None:
+    """Train in the claimed folder `run`, from its latest checkpoint up to `total_steps`."""
+    checkpoints = Checkpoints(run)
+    first_step = checkpoints.latest_step() or 0
+    stepper = Stepper(objective, config, total_steps)
+    state = _restore(stepper, checkpoints, first_step)
+    if first_step >= total_steps:
+        note(f"{run} is already trained.")
+        return
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(state.variables["params"]))
+    note(
+        f"{f'Resuming at step {first_step:,} of' if first_step else 'Training for'} "
+        f"{total_steps:,} steps: {parameters:,} parameters on {jax.devices()[0].device_kind}."
+    )
+
+    per_dispatch = config.steps_per_dispatch or (1 if on_cpu() else ROUND_STEPS)
+    validation_steps = _validation_steps(total_steps, config.validations)
+    with (
+        checkpoints.saver() as save,
+        closing(MetricsLog(run, first_step)) as log,
+        closing(feed.rounds(first_step // ROUND_STEPS)) as rounds,
+        progress("training", total_steps, first_step) as bar,
+        _deferred_signals() as interrupted,
+    ):
+        step, saved_at, window, dispatches = first_step, time.monotonic(), _Window(), 0
+        batches = next(rounds)
+        while step < total_steps:
+            started = time.monotonic()
+            steps = min(per_dispatch, ROUND_STEPS - step % ROUND_STEPS, total_steps - step)
+            state, figures = stepper.advance(state, batches, steps)
+            step += steps
+            if step % ROUND_STEPS == 0 and step < total_steps:
+                batches = next(rounds)  # while the device works
+            figures = jax.device_get(figures)
+            _require_finite(figures, step, checkpoints)
+            seconds = time.monotonic() - started
+            window.add(figures, seconds)
+            bar.reach(step, f"error {figures['error'].mean():.4f}")
+            if (dispatches := dispatches + 1) == 2:  # the first one compiles
+                left = seconds / steps * (total_steps - step)
+                advice = advice_if_slow if left > SLOW_SECONDS else ""
+                note(f"Expected time: {duration(left)}. {advice}".strip())
+
+            if step % ROUND_STEPS == 0 or step == total_steps:
+                log.write(step, window.close())
+            if objective.validate and step in validation_steps and not interrupted():
+                scores = objective.validate(state.average)
+                log.write(step, {f"validation/{name}": value for name, value in scores.items()})
+                listed = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
+                note(f"Step {step:,}, validation: {listed}")
+            stop = interrupted()
+            if stop or step == total_steps or started - saved_at >= config.checkpoint_seconds:
+                save(step, _as_parts(state))
+                saved_at = time.monotonic()
+            if stop and step < total_steps:
+                note(f"Saving step {step:,}. Run the same command to resume.")
+                raise KeyboardInterrupt
+
+
+class _Window:
+    """The figures of the steps since the last log entry."""
+
+    def __init__(self) -> None:
+        self._figures: list[Figures] = []
+        self._seconds = 0.0
+
+    def add(self, figures: Figures, seconds: float) -> None:
+        self._figures.append(figures)
+        self._seconds += seconds
+
+    def close(self) -> dict[str, float]:
+        steps = jax.tree.map(lambda *parts: np.concatenate(parts), *self._figures)
+        means = {name: float(values.mean()) for name, values in steps.items()}
+        means["steps_per_second"] = len(steps["loss"]) / self._seconds
+        self._figures, self._seconds = [], 0.0
+        return means
+
+
+def _as_parts(state: State) -> dict[str, Any]:
+    training = {"step": state.step, "variables": state.variables, "optimizer": state.optimizer}
+    return {"weights": state.average, "training": training}
+
+
+def _restore(stepper: Stepper, checkpoints: Checkpoints, step: int) -> State:
+    if step == 0:
+        return jax.jit(stepper.initial_state)()
+    parts = checkpoints.load(step, _as_parts(jax.eval_shape(stepper.initial_state)))
+    return State(average=parts["weights"], **parts["training"])
+
+
+def _validation_steps(total_steps: int, count: int) -> set[int]:
+    """At ends of rounds, where every dispatch ends whatever its length."""
+    rounds = np.ceil(np.linspace(0, total_steps, count + 1)[1:] / ROUND_STEPS)
+    return {min(int(number) * ROUND_STEPS, total_steps) for number in rounds}
+
+
+def _require_finite(figures: Figures, step: int, checkpoints: Checkpoints) -> None:
+    if not all(np.isfinite(values).all() for values in figures.values()):
+        kept = checkpoints.latest_step()
+        raise UserError(
+            f"Training diverged by step {step:,}: the loss or its gradient is not finite. "
+            + (f"The checkpoint of step {kept:,} is kept. " if kept else "")
+            + "Try a lower --optimizer.learning-rate in another --workdir."
+        )
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[Callable[[], bool]]:
+    """Let the loop save before Ctrl-C or a scheduler stops it. A second signal acts at once."""
+    received = threading.Event()
+    previous: dict[int, Any] = {}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    def defer(*_: object) -> None:
+        received.set()
+        restore()
+
+    if threading.current_thread() is threading.main_thread():
+        previous = {each: signal.signal(each, defer) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received.is_set
+    finally:
+        restore()
