@@ -12,8 +12,8 @@ from jchgen.training.config import Optimizer
 
 config = SiteConfig(
     network=Mlp(),
-    method=MeanFlow(),
-    representation=Representation(scale="power", direct_frame=True, align_phase=True, jitter=0.3),
+    method=MeanFlow(weight_power=0.5),
+    representation=Representation(scale="power", direct_frame=True, align_phase=True, jitter=0.35),
     steps=2000,
     batch_size=256,
     optimizer=Optimizer(

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from jchgen.base.errors import UserError
 
 COMMANDS = {
-    "train": "Learn a site's channels; run it again to resume",
+    "train": "Learn a site's channels, or to predict CSI; run it again to resume",
     "sample": "Generate channels from a run",
-    "evaluate": "Score runs beside nearest-neighbour baselines",
+    "predict": "Forecast CSI from its history",
+    "evaluate": "Score runs beside simple baselines",
     "export site": "Ray-trace a site with Sionna RT into a dataset folder",
+    "export cdl": "Write CSI sequences from Sionna's 3GPP models to a dataset folder",
 }
 USAGE = "\n".join(
     ["usage: jchgen COMMAND [--help]", ""]

@@ -1,11 +1,12 @@
 """`jchgen evaluate`."""
 
+import importlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import tyro
-from annotated_types import Gt, Le
+from annotated_types import Ge, Gt, Le, MinLen
 
 from jchgen.base import files
 from jchgen.base.console import note
@@ -16,23 +17,25 @@ from jchgen.cli.parsing import parse
 
 @dataclass(frozen=True)
 class Arguments:
-    """Score runs on channels that they did not train on, beside nearest-neighbour baselines.
+    """Score runs on channels that they did not train on, beside simple baselines.
 
     Example: jchgen evaluate runs/site_fast --draws 16 --out runs/site_fast/report
     """
 
     runs: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="RUN...")]
-    """One or more run folders."""
+    """One or more run folders of one task, or `pretrained`."""
     out: Path
     """The folder for metrics.json, report.html and the figure."""
     data: Path | None = None
-    """Test channels: a dataset folder or an .npz file. None: the first run's test split."""
-    draws: Annotated[int, Gt(0), Le(256)] = 1
-    """Generated channels per position. From 2 on, the energy score is reported too."""
-    steps: Count | None = None
-    """Network evaluations per channel. None: as each run's config says."""
+    """A dataset folder or an .npz file. None: the first run's test split, or simulated CSI."""
+    draws: Annotated[int, Gt(0), Le(256)] | None = None
+    """Draws per sample. None: 1 for a site (2 or more add the energy score), 30 for a forecast."""
+    steps: tuple[Count, ...] = ()
+    """Sampler step counts to score each run at. Left out: as its config says."""
+    snr_db: Annotated[tuple[Annotated[float, Ge(-60), Le(200)], ...], MinLen(1)] = (0.0, 10.0, 20.0)
+    """For a forecast, the SNRs in dB of the noise that is added to the histories."""
     seed: Natural = 0
-    """Seed of the generated channels."""
+    """Seed of the draws and of the noise."""
     overwrite: bool = False
     """Replace an earlier report in that folder."""
 
@@ -44,21 +47,25 @@ def run(arguments: list[str]) -> None:
 
     from jchgen.data.sources import open_dataset
     from jchgen.report.page import METRICS_FILE, PAGE_FILE
-    from jchgen.report.site import PICTURE_FILE, site_report
-    from jchgen.site.evaluation import evaluate
+    from jchgen.training.run_folder import locate, read_header
 
     if given.out.is_file():
         raise UserError(f"--out {given.out} is a file. Name a folder.")
-    if not given.overwrite:
-        files.refuse_overwrite(
-            *(given.out / name for name in (METRICS_FILE, PAGE_FILE, PICTURE_FILE))
-        )
-    data = open_dataset(given.data) if given.data else None
     runs = list(dict.fromkeys(given.runs))
-    evaluation = evaluate(runs, data, draws=given.draws, steps=given.steps, seed=given.seed)
-    report = site_report(
-        evaluation, {"draws": given.draws, "steps": given.steps, "seed": given.seed}
-    )
-    report.write(given.out, PICTURE_FILE)
-    report.print_first_table()
-    note(f"Wrote {given.out / PAGE_FILE} and {given.out / PICTURE_FILE}.")
+    task = read_header(locate(runs[0])).task
+    evaluation = importlib.import_module(f"jchgen.{task}.evaluation")
+    layout = importlib.import_module(f"jchgen.report.{task}")
+    settings = {
+        "draws": given.draws or evaluation.DEFAULT_DRAWS,
+        "steps": sorted(set(given.steps)),
+        "seed": given.seed,
+        **({"snrs_db": given.snr_db} if task == "forecast" else {}),
+    }
+    if not given.overwrite:
+        names = (METRICS_FILE, PAGE_FILE, layout.PICTURE_FILE)
+        files.refuse_overwrite(*(given.out / name for name in names))
+    data = open_dataset(given.data) if given.data else None
+    report = layout.make_report(evaluation.evaluate(runs, data, **settings), settings)
+    report.write(given.out, layout.PICTURE_FILE)
+    report.print_tables()
+    note(f"Wrote {given.out / PAGE_FILE} and {given.out / layout.PICTURE_FILE}.")

@@ -51,7 +51,8 @@ def run(arguments: list[str]) -> None:
 
     from jchgen.site.model import SiteModel
     from jchgen.site.synthesis import synthesise
+    from jchgen.training.run_folder import locate
 
-    model = SiteModel.load(given.run)
+    model = SiteModel.load(locate(given.run))
     synthesise(model, positions, given.out, draws=given.draws, steps=given.steps, seed=given.seed)
     note(f"Wrote {given.out}.")

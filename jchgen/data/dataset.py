@@ -1,41 +1,70 @@
-"""A dataset is a site and a sequence of blocks of rows, in memory or on disk."""
+"""A dataset is a sequence of blocks of rows, in memory or on disk, and what they all share."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Complex, Float, Shaped
 
 from jchgen.base.errors import UserError
+from jchgen.base.settings import Positive
 from jchgen.radio.panels import Site
 
 Columns = dict[str, np.ndarray]
-"""Arrays with one row per sample: `channels`, `positions` and, optionally, `los`."""
+"""Arrays with one row per sample: `channels`, `positions` and perhaps `los`; or `csi`."""
 
+AXES = {
+    "channels": ("ue_antenna", "bs_antenna"),
+    "positions": ("coordinate",),
+    "los": (),
+    "csi": ("frame", "antenna", "subcarrier"),
+}
 BLOCK_BYTES = 2**18
+SHARD_BYTES = 2**26
 MAX_COORDINATE_M = 1e9
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Timing:
+    """What all CSI sequences of a dataset share."""
+
+    frame_period_s: Positive | None = None
+
+
+Info = TypeVar("Info", bound=Site | Timing, covariant=True)
+
+
+@dataclass(frozen=True)
+class Dataset(Generic[Info]):
     name: str
-    site: Site
+    info: Info
     blocks: Sequence[Columns]
 
     @classmethod
-    def in_memory(cls, name: str, site: Site, columns: Columns) -> "Dataset":
-        return cls(name, site, cut(columns, rows_per_block(columns)))
+    def in_memory(cls, name: str, info: Any, columns: Columns) -> "Dataset[Info]":
+        return cls(name, info, cut(columns, rows_per_block(columns)))
+
+    def of_kind(self, kind: type[Any]) -> "Dataset[Any]":
+        if not isinstance(self.info, kind):
+            names = {Site: "a site's channels", Timing: "CSI sequences"}
+            raise UserError(f"{self.name} holds {names[type(self.info)]}, not {names[kind]}.")
+        return self
 
 
 @dataclass(frozen=True)
 class Recipe:
     """A dataset yet to be made. A shard depends only on its number, so a writer can resume."""
 
-    site: Site
+    info: Site | Timing
     provenance: dict[str, Any]
     shard_count: int
     make_shard: Callable[[int], Columns]
+
+
+def signal_key(info: Site | Timing) -> str:
+    """The name of the complex column."""
+    return "channels" if isinstance(info, Site) else "csi"
 
 
 def row_count(columns: Columns) -> int:
@@ -82,3 +111,22 @@ def as_positions(what: str, values: Any) -> Float[np.ndarray, "n coordinates"]:
     if abs(values).max() > MAX_COORDINATE_M:
         raise UserError(f"{what} has a coordinate past the limit of {MAX_COORDINATE_M:g} m.")
     return values
+
+
+def as_complex(what: str, values: np.ndarray) -> Complex[np.ndarray, "n ..."]:
+    if values.dtype.kind != "c":
+        raise UserError(f"{what} must be complex, not {values.dtype}.")
+    with np.errstate(over="ignore"):
+        values = values.astype(np.complex64, copy=False)
+    require_finite(what, values)
+    return values
+
+
+def as_sequences(what: str, values: Any) -> Complex[np.ndarray, "n frames antennas subcarriers"]:
+    """Checked sequences. A lone one may lack the first axis."""
+    values = np.asarray(values)
+    if values.ndim not in (3, 4) or not values.size:
+        raise UserError(
+            f"{what} has shape {values.shape}; expected [N, frames, antennas, subcarriers]."
+        )
+    return as_complex(what, values.reshape(-1, *values.shape[-3:]))

@@ -3,12 +3,22 @@
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jchgen.base import files
 from jchgen.base.errors import UserError, reading
-from jchgen.data.dataset import Columns, Dataset, as_positions, require_finite
+from jchgen.data.dataset import (
+    AXES,
+    Columns,
+    Dataset,
+    Timing,
+    as_complex,
+    as_positions,
+    as_sequences,
+    signal_key,
+)
 from jchgen.radio.panels import Panel, Site
 
 MAX_ARRAY_BYTES = 2**33
@@ -33,22 +43,40 @@ def read_arrays(path: Path, required: Iterable[str], optional: Iterable[str] = (
         return arrays
 
 
-def read_npz(path: Path) -> Dataset:
+def read_npz(path: Path) -> Dataset[Any]:
+    arrays = read_arrays(path, (), ("csi", "frame_period_s"))
+    return _sequences(path, arrays) if "csi" in arrays else _site_channels(path)
+
+
+def read_npy_array(path: Path) -> np.ndarray:
+    with reading(path, "an .npy file"):
+        return np.lib.format.open_memmap(path, mode="r")
+
+
+def read_npy(path: Path) -> Dataset[Timing]:
+    """A bare array can only be CSI sequences: a site needs positions and panels as well."""
+    return _sequences(path, {"csi": read_npy_array(path)})
+
+
+def _sequences(path: Path, arrays: Columns) -> Dataset[Timing]:
+    timing = Timing(_positive(path, arrays, "frame_period_s"))
+    return Dataset.in_memory(
+        str(path), timing, {"csi": as_sequences(f"{path}: csi", arrays["csi"])}
+    )
+
+
+def _site_channels(path: Path) -> Dataset[Site]:
     arrays = read_arrays(path, REQUIRED_KEYS, OPTIONAL_KEYS)
     site = _site(path, arrays)
     positions = as_positions(f"{path}: positions", arrays["positions"])
     channels = arrays["channels"]
-    if channels.dtype.kind != "c":
-        raise UserError(f"{path}: channels must be complex, not {channels.dtype}.")
     expected = (len(positions), *site.channel_shape)
     if channels.ndim not in (3, 4) or (channels.shape[0], *channels.shape[-2:]) != expected:
         raise UserError(
             f"{path}: channels has shape {channels.shape}, but positions, ue_panel and bs_panel "
             f"call for {expected}: [N, UE antennas, BS antennas]."
         )
-    with np.errstate(over="ignore"):
-        columns = {"channels": channels.astype(np.complex64, copy=False), "positions": positions}
-    require_finite(f"{path}: channels", columns["channels"])
+    columns = {"channels": as_complex(f"{path}: channels", channels), "positions": positions}
     if "los" in arrays:
         los = arrays["los"]
         if los.size != len(positions) or not np.isin(los, (0, 1)).all():
@@ -58,56 +86,46 @@ def read_npz(path: Path) -> Dataset:
 
 
 def one_row_per_draw(columns: Columns) -> Columns:
-    """Turn channels [N, K, ...] into N·K rows, repeating the other columns."""
-    channels = columns["channels"]
-    if channels.ndim == 3:
+    """Turn a first column [N, K, ...] into N·K rows, and repeat the others to match."""
+    (key, signal), *others = columns.items()
+    if signal.ndim == 1 + len(AXES[key]):
         return columns
-    others = {name: column for name, column in columns.items() if name != "channels"}
-    return {"channels": channels.reshape(-1, *channels.shape[2:])} | {
-        name: column.repeat(channels.shape[1], axis=0) for name, column in others.items()
-    }
+    repeated = {name: column.repeat(signal.shape[1], axis=0) for name, column in others}
+    return {key: signal.reshape(-1, *signal.shape[2:]), **repeated}
 
 
-def site_arrays(site: Site) -> Columns:
+def info_arrays(info: Site | Timing) -> Columns:
     values = {
-        "bs_panel": (site.bs_panel.rows, site.bs_panel.columns),
-        "ue_panel": (site.ue_panel.rows, site.ue_panel.columns),
-        "bs_position": site.bs_position,
-        "bs_orientation_deg": site.bs_orientation_deg,
-        "carrier_hz": site.carrier_hz,
+        key: (value.rows, value.columns) if isinstance(value, Panel) else value
+        for key, value in vars(info).items()
     }
     return {key: np.array(value) for key, value in values.items() if value is not None}
 
 
-def write_npz(path: Path, site: Site, rows: int, blocks: Iterable[Columns]) -> None:
-    """Write `rows` rows, holding the channels of only one block in memory at a time."""
+def write_npz(path: Path, info: Site | Timing, rows: int, blocks: Iterable[Columns]) -> None:
+    """Write `rows` rows, holding the signal of only one block in memory at a time."""
+    key = signal_key(info)
     small_columns: dict[str, list[np.ndarray]] = {}
     with files.atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        with archive.open("channels.npy", "w", force_zip64=True) as member:
+        with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
             for number, block in enumerate(blocks):
-                channels = np.ascontiguousarray(block["channels"])
+                signal = np.ascontiguousarray(block[key])
                 if number == 0:
-                    header = np.lib.format.header_data_from_array_1_0(channels)
-                    header["shape"] = (rows, *channels.shape[1:])
+                    header = np.lib.format.header_data_from_array_1_0(signal)
+                    header["shape"] = (rows, *signal.shape[1:])
                     np.lib.format.write_array_header_1_0(member, header)
-                member.write(channels.data)
-                for name in sorted(block.keys() - {"channels"}):
+                member.write(signal.data)
+                for name in sorted(block.keys() - {key}):
                     small_columns.setdefault(name, []).append(block[name])
         arrays = {name: np.concatenate(parts) for name, parts in small_columns.items()}
-        for name, array in (arrays | site_arrays(site)).items():
+        for name, array in (arrays | info_arrays(info)).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array)
 
 
 def _site(path: Path, arrays: Columns) -> Site:
-    def numbers(key: str, count: int) -> list[float]:
-        values = arrays[key].ravel()
-        if values.dtype.kind not in "fiu" or len(values) != count or not np.isfinite(values).all():
-            raise UserError(f"{path}: {key} must be {count} finite number(s), not {values}.")
-        return list(map(float, values))
-
     def panel(key: str) -> Panel:
-        sides = numbers(key, 2)
+        sides = _numbers(path, arrays, key, 2)
         if not all(side >= 1 and side.is_integer() for side in sides):
             raise UserError(f"{path}: {key} must be (rows, columns), not {arrays[key]}.")
         return Panel(*map(int, sides))
@@ -115,13 +133,29 @@ def _site(path: Path, arrays: Columns) -> Site:
     def vector(key: str) -> tuple[float, float, float] | None:
         if key not in arrays:
             return None
-        x, y, z = numbers(key, 3)
+        x, y, z = _numbers(path, arrays, key, 3)
         return x, y, z
 
-    carrier_hz = numbers("carrier_hz", 1)[0] if "carrier_hz" in arrays else None
-    if carrier_hz is not None and carrier_hz <= 0:
-        raise UserError(f"{path}: carrier_hz must be positive, not {carrier_hz}.")
-    orientation = vector("bs_orientation_deg") or (0.0, 0.0, 0.0)
     return Site(
-        panel("bs_panel"), panel("ue_panel"), vector("bs_position"), orientation, carrier_hz
+        bs_panel=panel("bs_panel"),
+        ue_panel=panel("ue_panel"),
+        bs_position=vector("bs_position"),
+        bs_orientation_deg=vector("bs_orientation_deg") or (0.0, 0.0, 0.0),
+        carrier_hz=_positive(path, arrays, "carrier_hz"),
     )
+
+
+def _numbers(path: Path, arrays: Columns, key: str, count: int) -> list[float]:
+    values = arrays[key].ravel()
+    if values.dtype.kind not in "fiu" or len(values) != count or not np.isfinite(values).all():
+        raise UserError(f"{path}: {key} must be {count} finite number(s), not {values}.")
+    return list(map(float, values))
+
+
+def _positive(path: Path, arrays: Columns, key: str) -> float | None:
+    if key not in arrays:
+        return None
+    (value,) = _numbers(path, arrays, key, 1)
+    if value <= 0:
+        raise UserError(f"{path}: {key} must be positive, not {value}.")
+    return value

@@ -9,7 +9,7 @@ from scipy.io import savemat
 from jchgen.base import files
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Recipe, concatenate
-from jchgen.data.npz import one_row_per_draw, site_arrays, write_npz
+from jchgen.data.npz import info_arrays, one_row_per_draw, write_npz
 from jchgen.data.records import write_records
 
 FILE_SUFFIXES = (".npz", ".mat")
@@ -34,9 +34,9 @@ def write_output(out: Path, recipe: Recipe, rows: int, size_bytes: int) -> None:
     _require_space(out, size_bytes)
     shards = map(recipe.make_shard, range(recipe.shard_count))
     if suffix == ".npz":
-        write_npz(out, recipe.site, rows, shards)
+        write_npz(out, recipe.info, rows, shards)
     elif suffix == ".mat":
-        arrays = concatenate(shards) | site_arrays(recipe.site)
+        arrays = concatenate(shards) | info_arrays(recipe.info)
         with files.atomic(out) as partial, partial.open("wb") as file:
             savemat(file, arrays)
     else:

@@ -1,7 +1,7 @@
 """From a dataset's blocks to batches on the device, through Grain.
 
 Python per sample is far too slow for an accelerator, so the unit here is a round: the batches of
-`ROUND_STEPS` steps, as arrays [steps, batch, ...]. A round depends only on the seed and its
+up to `ROUND_STEPS` steps, as arrays [steps, batch, ...]. A round depends only on the seed and its
 number, so a resumed run needs no iterator state.
 """
 
@@ -17,10 +17,19 @@ import numpy as np
 from jaxtyping import Integer
 
 from jchgen.base.errors import UserError
-from jchgen.data.dataset import Columns, Dataset, concatenate, require_finite, row_count, take
+from jchgen.data.dataset import (
+    Columns,
+    Dataset,
+    concatenate,
+    require_finite,
+    row_count,
+    signal_key,
+    take,
+)
 from jchgen.data.split import Rows
 
 ROUND_STEPS = 100
+ROUND_BYTES = 2**27
 RESIDENT_BYTES = 2**30
 READ_THREADS = 4
 
@@ -29,32 +38,37 @@ Prepare = Callable[[Columns], Columns]
 
 
 class Index:
-    """One pass over a dataset, which checks every value and keeps all but the channels."""
+    """One pass over a dataset, which checks every value and keeps only a few per row."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset[Any]) -> None:
         self.dataset = dataset
+        key = signal_key(dataset.info)
         starts, positions, usable = [0], [], []
-        checksums = {"channels": 0, "positions": 0}
+        checksums: dict[str, int] = {}
         for block in _prefetched(grain.MapDataset.source(dataset.blocks), 16):
-            for name in checksums:
+            for name in sorted(block.keys() - {"los"}):
                 require_finite(f"{dataset.name}: {name}", block[name], starts[-1])
-                checksums[name] = zlib.crc32(block[name].ravel().data, checksums[name])
-            starts.append(starts[-1] + row_count(block))
-            positions.append(block["positions"].copy())  # a view would keep the record alive
-            usable.append(block["channels"].any(axis=(1, 2)))
+                checksums[name] = zlib.crc32(block[name].ravel().data, checksums.get(name, 0))
+            rows = row_count(block)
+            starts.append(starts[-1] + rows)
+            # A view would keep the whole record alive.
+            positions.append(block.get("positions", np.empty((rows, 0))).copy())
+            usable.append(block[key].any(axis=(-2, -1)).reshape(rows, -1).all(axis=1))
         if not starts[-1]:
-            raise UserError(f"{dataset.name} holds no channels.")
+            raise UserError(f"{dataset.name} is empty.")
         self.positions = np.concatenate(positions)
         self.usable = np.concatenate(usable)
-        """False for users without a path, whose channels are all zero."""
-        self.fingerprint = f"{starts[-1]}-{checksums['channels']:08x}{checksums['positions']:08x}"
-        self._starts = np.array(starts)
+        """False for a user without a path, or a sequence with a frame of zeros."""
+        self.row_shape, self.row_bytes = block[key].shape[1:], block[key][0].nbytes
+        self.fingerprint = f"{starts[-1]}-" + "".join(f"{crc:08x}" for crc in checksums.values())
+        self.starts = np.array(starts)
+        """The first row of each block, and then the number of rows."""
 
     def by_block(self, rows: Rows) -> list[tuple[int, Rows]]:
         """Each block that holds some of `rows`, with their places in it, in stored order."""
         rows = np.sort(rows)
-        parts = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
-        return [(at, part - self._starts[at]) for at, part in enumerate(parts) if len(part)]
+        parts = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
+        return [(at, part - self.starts[at]) for at, part in enumerate(parts) if len(part)]
 
     def read(self, part: tuple[int, Rows]) -> Columns:
         return take(self.dataset.blocks[part[0]], part[1])
@@ -73,8 +87,12 @@ class Feed:
     ) -> None:
         self._index, self._rows, self._prepare = index, rows, prepare
         self._batch_size, self._seed = batch_size, seed
-        channel_bytes = 8 * math.prod(index.dataset.site.channel_shape)
-        self.resident = len(rows) * channel_bytes <= RESIDENT_BYTES
+        self.resident = len(rows) * index.row_bytes <= RESIDENT_BYTES
+        most_steps = max(ROUND_BYTES // (batch_size * index.row_bytes), 1)
+        self.steps = max(
+            n for n in range(1, ROUND_STEPS + 1) if ROUND_STEPS % n == 0 and n <= most_steps
+        )
+        """Steps in a round: a divisor of `ROUND_STEPS`."""
 
     def rounds(self, first: int) -> Generator[Round, None, None]:
         return self._resident_rounds(first) if self.resident else self._streamed_rounds(first)
@@ -87,7 +105,7 @@ class Feed:
 
     def _streamed_rounds(self, first: int) -> Generator[Round, None, None]:
         parts = self._index.by_block(self._rows)
-        blocks_per_round = math.ceil(ROUND_STEPS * self._batch_size * len(parts) / len(self._rows))
+        blocks_per_round = math.ceil(self.steps * self._batch_size * len(parts) / len(self._rows))
 
         def assemble(number: int, chosen: Sequence[tuple[int, Rows]]) -> Round:
             pool = concatenate(self._prepare(self._index.read(part)) for part in chosen)
@@ -105,11 +123,21 @@ class Feed:
     def _deal(self, number: int, pool_size: int) -> Integer[np.ndarray, "steps batch"]:
         """A round's rows, as whole shuffled passes over the pool."""
         rng = np.random.default_rng((self._seed, number))
-        wanted = ROUND_STEPS * self._batch_size
+        wanted = self.steps * self._batch_size
         passes, rest = divmod(wanted, pool_size)
         shuffled = [rng.permutation(pool_size) for _ in range(passes)]
         shuffled.append(rng.choice(pool_size, rest, replace=False))
-        return np.concatenate(shuffled).astype(np.int32).reshape(ROUND_STEPS, -1)
+        return np.concatenate(shuffled).astype(np.int32).reshape(self.steps, -1)
+
+
+class NoFeed:
+    """For an objective that makes its own data."""
+
+    steps = ROUND_STEPS
+
+    def rounds(self, first: int) -> Generator[Round, None, None]:
+        while True:
+            yield {}
 
 
 @jax.jit

@@ -13,13 +13,12 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from jchgen.base import files
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import Count, Natural, as_json, differences
-from jchgen.data.dataset import Columns, Dataset, Recipe, cut, rows_per_block
+from jchgen.data.dataset import AXES, Columns, Dataset, Recipe, Timing, cut, rows_per_block
 from jchgen.radio.panels import Site
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"
-AXES = {"channels": ("ue_antenna", "bs_antenna"), "positions": ("coordinate",), "los": ()}
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,8 @@ class Column:
 @dataclass(frozen=True)
 class Manifest:
     format_version: int
-    kind: Literal["site"]
-    site: Site
+    kind: Literal["site", "sequences"]
+    info: Site | Timing
     columns: dict[str, Column]
     rows_per_record: Count
     shard_rows: tuple[Natural, ...]
@@ -77,16 +76,20 @@ class RecordBlocks(Sequence[Columns]):
         return block
 
 
-def read_records(folder: Path) -> Dataset:
+def read_records(folder: Path) -> Dataset[Any]:
     if not (folder / MANIFEST).exists():
         if (folder / UNFINISHED).exists():
             raise UserError(f"{folder} is unfinished. Run the command that began it again.")
         raise UserError(f"{folder} is not a dataset folder: it has no {MANIFEST}.")
     manifest = files.read_json(folder / MANIFEST, Manifest, FORMAT_VERSION)
     shapes = {name: column.row_type.shape for name, column in manifest.columns.items()}
-    if shapes.get("channels") != manifest.site.channel_shape or "positions" not in shapes:
-        raise UserError(f"{folder / MANIFEST}: its columns {shapes} do not fit its panels.")
-    return Dataset(str(folder), manifest.site, RecordBlocks(folder, manifest))
+    if isinstance(manifest.info, Site):
+        fits = shapes.get("channels") == manifest.info.channel_shape and "positions" in shapes
+    else:
+        fits = len(shapes.get("csi", ())) == len(AXES["csi"])
+    if not fits:
+        raise UserError(f"{folder / MANIFEST}: its columns {shapes} do not fit its info.")
+    return Dataset(str(folder), manifest.info, RecordBlocks(folder, manifest))
 
 
 def write_records(folder: Path, recipe: Recipe) -> int:
@@ -98,7 +101,7 @@ def write_records(folder: Path, recipe: Recipe) -> int:
         manifest = _begun(folder, provenance)
         if manifest is None:
             assert first_shard is not None
-            manifest = _describe(recipe.site, first_shard, provenance)
+            manifest = _describe(recipe.info, first_shard, provenance)
             files.write_json(folder / UNFINISHED, as_json(manifest))
             _write_shard(_shard_path(folder, 0), manifest, first_shard)
             del first_shard
@@ -127,12 +130,13 @@ def _begun(folder: Path, provenance: dict[str, Any]) -> Manifest | None:
     return None
 
 
-def _describe(site: Site, shard: Columns, provenance: dict[str, Any]) -> Manifest:
+def _describe(info: Site | Timing, shard: Columns, provenance: dict[str, Any]) -> Manifest:
     columns = {
         name: Column(array.dtype.str, dict(zip(AXES[name], array.shape[1:], strict=True)))  # type: ignore[arg-type]
         for name, array in shard.items()
     }
-    return Manifest(FORMAT_VERSION, "site", site, columns, rows_per_block(shard), (), provenance)
+    kind: Any = "site" if isinstance(info, Site) else "sequences"
+    return Manifest(FORMAT_VERSION, kind, info, columns, rows_per_block(shard), (), provenance)
 
 
 def _shard_path(folder: Path, shard: int) -> Path:

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from jchgen.base.errors import UserError, reading
 from jchgen.data.dataset import Dataset, as_positions
-from jchgen.data.npz import read_arrays, read_npz
+from jchgen.data.npz import read_arrays, read_npy, read_npy_array, read_npz
 from jchgen.data.position_table import read_position_table
 from jchgen.data.records import read_records
+from jchgen.radio.panels import Site
 
 BUILT_IN_SITE = Path(__file__).parent / "built_in_site"
-DATASET_READERS: dict[str, Callable[[Path], Dataset]] = {".npz": read_npz}
+DATASET_READERS: dict[str, Callable[[Path], Dataset[Any]]] = {".npz": read_npz, ".npy": read_npy}
 
 
-def open_dataset(path: Path) -> Dataset:
+def open_dataset(path: Path) -> Dataset[Any]:
     with reading(path, "a dataset"):
         if path.is_dir():
             return read_records(path)
@@ -27,12 +29,12 @@ def open_dataset(path: Path) -> Dataset:
 
 def read_positions(path: Path) -> Float[np.ndarray, "n coordinates"]:
     if path.is_dir():
-        values = np.concatenate([block["positions"].copy() for block in read_records(path).blocks])
+        blocks = read_records(path).of_kind(Site).blocks
+        values = np.concatenate([block["positions"].copy() for block in blocks])
     elif path.suffix.lower() == ".npz":
         values = read_arrays(path, ["positions"])["positions"]
     elif path.suffix.lower() == ".npy":
-        with reading(path, "an .npy file"):
-            values = np.lib.format.open_memmap(path, mode="r")
+        values = read_npy_array(path)
     else:
         values = read_position_table(path)
     return as_positions(f"{path}: positions", values)

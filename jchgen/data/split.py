@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Integer
 from jchgen.base.errors import UserError
 
 SAME_PLACE_M = 1e-3
-MOST_VALIDATION_POSITIONS = 500
+MOST_FOR_VALIDATION = 500
 FEWEST_TRAINING_ROWS = 2
 
 Rows = Integer[np.ndarray, " rows"]
@@ -21,6 +21,13 @@ class Split:
     train: Rows
     validation: Rows
     test: Rows
+
+    def describe(self, usable: Bool[np.ndarray, " n"]) -> str:
+        dropped = f" Dropped {n:,} with a channel of zeros." if (n := (~usable).sum()) else ""
+        return (
+            f"{len(self.train):,} training, {len(self.validation):,} validation and "
+            f"{len(self.test):,} test samples.{dropped}"
+        )
 
 
 def split_by_position(
@@ -36,21 +43,29 @@ def split_by_position(
     place = _number_places(positions[rows])
     places = place.max(initial=-1) + 1
     rank = rng.permutation(places)[place]
-    held_out = min(int(np.ceil(holdout * places - 1e-9)), max(places - 1, 0))
-    validation = min(held_out // 2, MOST_VALIDATION_POSITIONS)
-    train = rows[rank >= held_out]
+    held_out, validation = held_out_counts(places, holdout)
+    train = limited(rows[rank >= held_out], train_size, holdout)
+    return Split(train, rows[rank < validation], rows[(validation <= rank) & (rank < held_out)])
+
+
+def held_out_counts(total: int, holdout: float) -> tuple[int, int]:
+    """How many to hold out, and how many of those are for validation."""
+    held_out = min(int(np.ceil(holdout * total - 1e-9)), max(total - 1, 0))
+    return held_out, min(held_out // 2, MOST_FOR_VALIDATION)
+
+
+def limited(train: Rows, train_size: int | None, holdout: float) -> Rows:
     if train_size is not None and train_size > len(train):
         raise UserError(
-            f"--train-size {train_size}: only {len(train)} of {len(positions)} samples are left "
-            f"for training at --holdout {holdout}. Lower either."
+            f"--train-size {train_size}: only {len(train)} samples are left for training at "
+            f"--holdout {holdout}. Lower either."
         )
     if len(train[:train_size]) < FEWEST_TRAINING_ROWS:
         raise UserError(
             f"Training needs at least {FEWEST_TRAINING_ROWS} non-zero channels, and the data, "
             f"--holdout and --train-size leave {len(train[:train_size])}."
         )
-    test = rows[(validation <= rank) & (rank < held_out)]
-    return Split(train[:train_size], rows[rank < validation], test)
+    return train[:train_size]
 
 
 def _number_places(positions: Float[np.ndarray, "n coordinates"]) -> Integer[np.ndarray, " n"]:

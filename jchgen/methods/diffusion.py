@@ -1,4 +1,4 @@
-"""Diffusion with noise prediction, sampled by DDIM (eq. 7 to 9 of the site paper)."""
+"""Diffusion, sampled by DDIM (eq. 7 to 9 of the site paper)."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
@@ -24,9 +24,17 @@ from jchgen.methods.interface import (
 LEVELS = 1000
 
 
-def signal_and_noise() -> Float[np.ndarray, "levels 2"]:
-    """√ᾱ and √(1 − ᾱ) for a linear β from 1e-4 to 0.02. Level 0 is the clean data."""
-    alpha_bar = np.append(1, np.cumprod(1 - np.linspace(1e-4, 0.02, LEVELS)))
+Schedule = Literal["linear", "cosine"]
+
+
+def signal_and_noise(schedule: Schedule = "linear") -> Float[np.ndarray, "levels 2"]:
+    """√ᾱ and √(1 − ᾱ) at each level. Level 0 is the clean data."""
+    if schedule == "linear":
+        beta = np.linspace(1e-4, 0.02, LEVELS)
+    else:
+        curve = np.cos((np.linspace(0, 1, LEVELS + 1) + 0.008) / 1.008 * np.pi / 2) ** 2
+        beta = np.minimum(1 - curve[1:] / curve[:-1], 0.999)
+    alpha_bar = np.append(1, np.cumprod(1 - beta))
     return np.sqrt(np.column_stack([alpha_bar, 1 - alpha_bar]))
 
 
@@ -37,6 +45,10 @@ class Diffusion:
 
     steps: Count = 150
     """DDIM steps per sample (at most 1,000), unless sampling asks for another number."""
+    schedule: Schedule = "linear"
+    """The noise schedule: β from 1e-4 to 0.02, or Nichol and Dhariwal's cosine."""
+    predicts: Literal["noise", "data"] = "noise"
+    """What the network outputs."""
     condition_dropout: ProperShare = 0.1
     """Share of training rows whose condition is set to zero."""
     guidance: NonNegative = 0.0
@@ -49,12 +61,14 @@ class Diffusion:
     ) -> Loss:
         level_key, noise_key, drop_key = jax.random.split(key, 3)
         level = jax.random.randint(level_key, (len(data),), 1, LEVELS + 1)
-        alpha, sigma = (per_row(x, data) for x in jnp.asarray(signal_and_noise())[level].T)
+        alpha, sigma = (
+            per_row(x, data) for x in jnp.asarray(signal_and_noise(self.schedule))[level].T
+        )
         noise = jax.random.normal(noise_key, data.shape)
         dropped = jax.random.bernoulli(drop_key, self.condition_dropout, (len(data),))
         condition = jnp.where(per_row(dropped, condition), 0, condition)
         estimate, state = network(alpha * data + sigma * noise, level[:, None] / LEVELS, condition)
-        error = jnp.mean((estimate - noise) ** 2)
+        error = jnp.mean((estimate - (noise if self.predicts == "noise" else data)) ** 2)
         return error, ({"error": error}, state)
 
     def sample(self, network: Network, noise: Batch, condition: Condition, steps: int) -> Batch:
@@ -64,17 +78,17 @@ class Diffusion:
         def step(x: Batch, schedule: tuple[Array, Array, Array]) -> tuple[Batch, None]:
             t, (alpha, sigma), (next_alpha, next_sigma) = schedule
             times = shared_times(x, t)
-            epsilon = network(x, times, condition)
+            output = network(x, times, condition)
             if self.guidance:
-                epsilon += self.guidance * (epsilon - network(x, times, jnp.zeros_like(condition)))
-            clean = (x - sigma * epsilon) / alpha
+                output += self.guidance * (output - network(x, times, jnp.zeros_like(condition)))
+            clean = output if self.predicts == "data" else (x - sigma * output) / alpha
             if self.clip is not None:
                 clean = clean.clip(-self.clip, self.clip)
-                epsilon = (x - alpha * clean) / sigma
+            epsilon = (x - alpha * clean) / sigma
             return next_alpha * clean + next_sigma * epsilon, None
 
         levels = np.linspace(LEVELS, 0, steps + 1).round().astype(int)
-        scales = jnp.asarray(signal_and_noise()[levels])
+        scales = jnp.asarray(signal_and_noise(self.schedule)[levels])
         return jax.lax.scan(
             step, noise, (jnp.asarray(levels[:-1] / LEVELS), scales[:-1], scales[1:])
         )[0]

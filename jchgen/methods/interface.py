@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Protocol
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 Batch = Float[Array, "batch *shape"]
 Times = Float[Array, "batch times"]
@@ -32,7 +32,7 @@ class Method(Protocol):
     def sample(self, network: Network, noise: Batch, condition: Condition, steps: int) -> Batch: ...
 
 
-def per_row(values: Float[Array, " batch"], like: Array) -> Array:
+def per_row(values: Shaped[Array, " batch"], like: Array) -> Array:
     """`values`, shaped to broadcast against the rows of `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
 

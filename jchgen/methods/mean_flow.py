@@ -1,7 +1,6 @@
 """MeanFlow: learn the mean velocity u over [r, t], so that a single step spans the whole flow.
 
-The network sees the times (t, t − r) and estimates the clean sample, which lies on a far smaller
-manifold than the velocity does; u follows from that estimate.
+The network sees the times (t, t − r).
 """
 
 from dataclasses import dataclass, field
@@ -29,6 +28,7 @@ SMALLEST_DIVISOR = 0.05
 # Sampling asks for r = 0 and t = 1, which a continuous distribution of times would never give.
 SHARE_FROM_NOISE = 0.15
 SHARE_TO_DATA = 0.4
+LOGIT_MEAN = -0.4
 
 RowTimes = Float[Array, " batch"]
 
@@ -40,6 +40,12 @@ class MeanFlow:
 
     steps: Count = 1
     """Network evaluations per sample, unless sampling asks for another number."""
+    predicts: Literal["data", "velocity"] = "data"
+    """What the network outputs. Data lie on a smaller manifold, which suits a narrow network."""
+    times: Literal["uniform", "logit_normal"] = "uniform"
+    """Where r and t come from. uniform also puts weight on r = 0 and on t = 1."""
+    own_tangent: bool = True
+    """Take the JVP along the network's own velocity, which is far less noisy than the row's."""
     interval_share: Share = 0.5
     """Share of training rows with r < t. The others are plain flow matching, and need no JVP."""
     weight_power: Share = 1.0
@@ -51,18 +57,20 @@ class MeanFlow:
         """Regress u on v − (t − r)·du/dt, the MeanFlow identity."""
         time_key, noise_key = jax.random.split(key)
         intervals = round(self.interval_share * len(data))
-        r, t = _draw_times(time_key, len(data), intervals)
-        x = interpolate(data, jax.random.normal(noise_key, data.shape), t)
-        target = _velocity(x, data, t)
+        r, t = self._draw_times(time_key, len(data), intervals)
+        noise = jax.random.normal(noise_key, data.shape)
+        x = interpolate(data, noise, t)
+        target = self._velocity(x, data if self.predicts == "data" else noise - data, t)
 
         def mean_velocity(x: Array, r: Array, t: Array, condition: Array) -> tuple[Array, Any]:
-            clean, state = network(x, jnp.stack([t, t - r], axis=-1), condition)
-            return _velocity(x, clean, t), state
+            output, state = network(x, jnp.stack([t, t - r], axis=-1), condition)
+            return self._velocity(x, output, t), state
 
         if intervals:
             x_i, r_i, t_i, condition_i = (part[:intervals] for part in (x, r, t, condition))
-            # The network's own velocity is a far less noisy tangent than that of the single row.
-            tangent, _ = mean_velocity(x_i, t_i, t_i, condition_i)
+            tangent = target[:intervals]
+            if self.own_tangent:
+                tangent, _ = mean_velocity(x_i, t_i, t_i, condition_i)
             _, du_dt = jax.jvp(
                 lambda x, t: mean_velocity(x, r_i, t, condition_i)[0],
                 (x_i, t_i),
@@ -78,18 +86,23 @@ class MeanFlow:
     def sample(self, network: Network, noise: Batch, condition: Condition, steps: int) -> Batch:
         def step(x: Batch, t: Scalar) -> tuple[Batch, None]:
             times = shared_times(x, t, jnp.float32(1 / steps))
-            return x - _velocity(x, network(x, times, condition), times[:, 0]) / steps, None
+            return x - self._velocity(x, network(x, times, condition), times[:, 0]) / steps, None
 
         return jax.lax.scan(step, noise, jnp.linspace(1, 0, steps, endpoint=False))[0]
 
+    def _velocity(self, x: Batch, output: Batch, t: RowTimes) -> Batch:
+        if self.predicts == "velocity":
+            return output
+        return (x - output) / per_row(jnp.maximum(t, SMALLEST_DIVISOR), x)
 
-def _velocity(x: Batch, clean: Batch, t: RowTimes) -> Batch:
-    return (x - clean) / per_row(jnp.maximum(t, SMALLEST_DIVISOR), x)
-
-
-def _draw_times(key: PRNGKeyArray, rows: int, intervals: int) -> tuple[RowTimes, RowTimes]:
-    """r ≤ t, with r < t in only the first `intervals` rows."""
-    first, second, from_noise, to_data = jax.random.uniform(key, (4, rows))
-    t = jnp.where(from_noise < SHARE_FROM_NOISE, 1.0, jnp.maximum(first, second))
-    r = jnp.where(to_data < SHARE_TO_DATA, 0.0, jnp.minimum(first, second))
-    return jnp.where(jnp.arange(rows) < intervals, r, t), t
+    def _draw_times(
+        self, key: PRNGKeyArray, rows: int, intervals: int
+    ) -> tuple[RowTimes, RowTimes]:
+        """r ≤ t, with r < t in only the first `intervals` rows."""
+        if self.times == "logit_normal":
+            r, t = jnp.sort(jax.nn.sigmoid(jax.random.normal(key, (2, rows)) + LOGIT_MEAN), axis=0)
+        else:
+            first, second, from_noise, to_data = jax.random.uniform(key, (4, rows))
+            t = jnp.where(from_noise < SHARE_FROM_NOISE, 1.0, jnp.maximum(first, second))
+            r = jnp.where(to_data < SHARE_TO_DATA, 0.0, jnp.minimum(first, second))
+        return jnp.where(jnp.arange(rows) < intervals, r, t), t

@@ -17,6 +17,7 @@ from jchgen.nets import SITE_WIDTH
 WAVES = 64
 LOWEST_CYCLES = 0.5
 TIME_CYCLES = (0.25, 0.5, 1.0)
+FLAG_WEIGHT = 4.0  # so that one input stands out among the waves
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class MlpModule(nn.Module):
         self,
         image: Float[Array, "batch *shape"],
         times: Float[Array, "batch times"],
-        position: Float[Array, "batch 3"],
+        condition: Float[Array, "batch inputs"],
         training: bool = False,
     ) -> Float[Array, "batch *shape"]:
         width = self.settings.width
@@ -60,7 +61,7 @@ class MlpModule(nn.Module):
         norm = partial(nn.RMSNorm, use_scale=False, dtype=self.dtype)
         zeros = nn.initializers.zeros
 
-        context = self._features(times, position)
+        context = self._features(times, condition)
         for layer in range(2):
             context = nn.silu(dense(self.settings.embedding, name=f"context{layer}")(context))
 
@@ -75,9 +76,10 @@ class MlpModule(nn.Module):
         return output.astype(jnp.float32).reshape(image.shape)
 
     def _features(
-        self, times: Float[Array, "batch times"], position: Float[Array, "batch 3"]
+        self, times: Float[Array, "batch times"], condition: Float[Array, "batch inputs"]
     ) -> Float[Array, "batch features"]:
         """Slow in time, because MeanFlow differentiates the network with respect to it."""
+        position, flags = condition[:, :3], condition[:, 3:]
         waves = self.variable("constants", "waves", self._draw_waves).value
         cycles = jnp.concatenate(
             [
@@ -86,7 +88,8 @@ class MlpModule(nn.Module):
             ],
             axis=-1,
         )
-        return jnp.concatenate([jnp.cos(2 * np.pi * cycles), jnp.sin(2 * np.pi * cycles)], axis=-1)
+        angles = 2 * np.pi * cycles
+        return jnp.concatenate([jnp.cos(angles), jnp.sin(angles), FLAG_WEIGHT * flags], axis=-1)
 
     def _draw_waves(self) -> Float[Array, "3 waves"]:
         """Wave vectors of log-spaced lengths, whose bearings turn by the golden angle."""

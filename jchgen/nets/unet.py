@@ -97,7 +97,7 @@ class UNetModule(nn.Module):
         self,
         image: Image,
         times: Float[Array, "batch times"],
-        position: Float[Array, "batch 3"],
+        position: Float[Array, "batch inputs"],
         training: bool = False,
     ) -> Image:
         w, dtype = self.width, self.dtype

@@ -2,11 +2,13 @@
 
 import base64
 import io
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import matplotlib
 import rich.console
 import rich.table
 from matplotlib.figure import Figure
@@ -22,6 +24,16 @@ class Table:
     title: str
     headings: list[str]
     rows: list[list[str]]
+
+    @classmethod
+    def of(cls, title: str, headings: dict[str, str], scores: dict[str, dict[str, Any]]) -> "Table":
+        """A row for each name in `scores`, and a column for each heading that some row has."""
+        keys = [key for key in headings if any(key in row for row in scores.values())]
+        rows = [
+            [name, *(f"{row[key]:#.3g}" if key in row else "" for key in keys)]
+            for name, row in scores.items()
+        ]
+        return cls(title, ["", *(headings[key] for key in keys)], rows)
 
 
 @dataclass(frozen=True)
@@ -46,10 +58,21 @@ class Report:
                 partial.write_bytes(content)
         files.write_json(out / METRICS_FILE, self.metrics)
 
-    def print_first_table(self) -> None:
-        table = rich.table.Table(title=self.tables[0].title, box=None)
-        for number, heading in enumerate(self.tables[0].headings):
-            table.add_column(heading, justify="right" if number else "left", overflow="fold")
-        for row in self.tables[0].rows:
-            table.add_row(*row)
-        rich.console.Console(markup=False, emoji=False, highlight=False).print(table)
+    def print_tables(self) -> None:
+        console = rich.console.Console(markup=False, emoji=False, highlight=False)
+        for table in self.tables:
+            printed = rich.table.Table(title=table.title, title_justify="left", box=None)
+            for number, heading in enumerate(table.headings):
+                printed.add_column(heading, justify="right" if number else "left", overflow="fold")
+            for row in table.rows:
+                printed.add_row(*row)
+            console.print(printed, "")
+
+
+def plain_text() -> AbstractContextManager[None]:
+    """For drawing: runs are named by users, whose dollar signs are not mathematics."""
+    return matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
+
+
+def short(name: str) -> str:
+    return name if len(name) <= 22 else "…" + name[-21:]

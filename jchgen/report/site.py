@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
 from jchgen.data.dataset import row_count
-from jchgen.report.page import Report, Table
+from jchgen.report.page import Report, Table, plain_text, short
 from jchgen.site.evaluation import Evaluation, Result
 from jchgen.site.metrics import beam_profile, effective_rank
 
@@ -22,7 +21,7 @@ HEADINGS = {
 }
 
 
-def site_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
+def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
     results = evaluation.runs + evaluation.baselines
     positions = row_count(evaluation.test)
     metrics = {
@@ -36,31 +35,21 @@ def site_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
         f"{positions:,} channels at positions that no run trained on, against "
         f"{settings['draws']} generated draw(s) at each. The baselines copy a training channel."
     )
-    tables = [_table(group, results) for group in results[0].scores]
-    # Runs are named by users, whose dollar signs are not mathematics.
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
+    tables = [
+        Table.of(
+            f"{GROUPS[group]} ({scores['positions']:,})",
+            HEADINGS,
+            {each.name: each.scores[group] for each in results},
+        )
+        for group, scores in results[0].scores.items()
+    ]
+    with plain_text():
         figure = _figure(evaluation)
     return Report("True and generated beams", summary, metrics, tables, figure)
 
 
 def _by_name(results: list[Result]) -> dict[str, Any]:
     return {each.name: {"train_size": each.train_size, **each.scores} for each in results}
-
-
-def _table(group: str, results: list[Result]) -> Table:
-    keys = [key for key in HEADINGS if key in results[0].scores[group]]
-    rows = [
-        [
-            each.name,
-            *(
-                f"{each.scores[group][key]:.3f}" if key in each.scores[group] else ""
-                for key in keys
-            ),
-        ]
-        for each in results
-    ]
-    title = f"{GROUPS[group]} ({results[0].scores[group]['positions']:,})"
-    return Table(title, ["", *(HEADINGS[key] for key in keys)], rows)
 
 
 def _figure(evaluation: Evaluation) -> Figure:
@@ -79,7 +68,7 @@ def _draw_beams(figure: SubFigure, evaluation: Evaluation, shown: list[Result]) 
     rows += [(each.name, each.example_profiles) for each in shown]
     axes = figure.subplots(len(rows), len(examples), squeeze=False)
     for row_axes, (name, profiles) in zip(axes, rows, strict=True):
-        row_axes[0].set_ylabel(_short(name), rotation=0, ha="right", va="center")
+        row_axes[0].set_ylabel(short(name), rotation=0, ha="right", va="center")
         for ax, profile in zip(row_axes, profiles, strict=True):
             grid = np.fft.fftshift(profile.reshape(site.bs_panel.columns, -1).T)
             image = ax.imshow(
@@ -110,9 +99,5 @@ def _draw_users_and_ranks(figure: SubFigure, evaluation: Evaluation, shown: list
 
     lines = [ranks.ecdf(effective_rank(evaluation.test["channels"]), color="k")]
     lines += [ranks.ecdf(each.ranks) for each in shown]
-    ranks.legend(lines, ["true", *(_short(each.name) for each in shown)], loc="lower right")
+    ranks.legend(lines, ["true", *(short(each.name) for each in shown)], loc="lower right")
     ranks.set(title="Effective rank", xlabel="rank", ylabel="share of channels below")
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= 22 else "…" + name[-21:]

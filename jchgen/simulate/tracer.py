@@ -26,15 +26,18 @@ PAIRS_PER_BATCH = 1_000_000
 MAX_USERS_PER_BATCH = 1024
 
 
-class _Paths(NamedTuple):
+class Paths(NamedTuple):
     user: Integer[np.ndarray, " paths"]
     gain: Complex[np.ndarray, " paths"]
     delay_s: Float[np.ndarray, " paths"]
     departure: Float[np.ndarray, "paths 3"]
     arrival: Float[np.ndarray, "paths 3"]
 
-    def select(self, keep: Bool[np.ndarray, " paths"]) -> "_Paths":
-        return _Paths(*(column[keep] for column in self))
+    def select(self, keep: np.ndarray | slice) -> "Paths":
+        return Paths(*(column[keep] for column in self))
+
+
+NO_PATHS = Paths(np.empty(0, int), np.empty(0), np.empty(0), np.empty((0, 3)), np.empty((0, 3)))
 
 
 class _Unobstructed:
@@ -76,20 +79,27 @@ class Tracer:
         """The sum over paths at the carrier (eq. 1 of the site paper); zero without a path."""
         site = self._scenario.site
         ue_offsets, bs_offsets = site.ue_panel.offsets(), site.bs_offsets()
+        channels = [
+            (steering_vector(ue_offsets, paths.arrival).T * paths.gain)
+            @ steering_vector(bs_offsets, paths.departure)
+            for paths in self.paths(positions)
+        ]
+        return np.array(channels, np.complex64)
+
+    def paths(self, positions: Float[np.ndarray, "n 3"]) -> list[Paths]:
+        """Each user's, with their gains at baseband."""
         # Dr.Jit compiles its kernels anew for each number of users.
         padded = np.resize(positions, (max(self.batch_size, len(positions)), 3))
         users = as_points(padded)
-        channels = np.zeros((len(positions), *site.channel_shape), np.complex128)
-        for found in (self._search(users, 0, len(padded)), self._fit_chains(users)):
-            if not found.buffer_size:
-                continue
-            paths = _distinct(self._weigh(found, users))
-            gains = paths.gain * np.exp(-2j * np.pi * self._scenario.carrier_hz * paths.delay_s)
-            bounds = np.searchsorted(paths.user, np.arange(len(positions) + 1))
-            for user, own in enumerate(map(slice, bounds[:-1], bounds[1:])):
-                at_ue = steering_vector(ue_offsets, paths.arrival[own]).T * gains[own]
-                channels[user] += at_ue @ steering_vector(bs_offsets, paths.departure[own])
-        return channels.astype(np.complex64)
+        kinds = (self._search(users, 0, len(padded)), self._fit_chains(users))
+        found = [self._weigh(kind, users) for kind in kinds if kind.buffer_size]
+        paths = _distinct(Paths(*map(np.concatenate, zip(NO_PATHS, *found, strict=True))))
+        delay = np.exp(-2j * np.pi * self._scenario.carrier_hz * paths.delay_s)
+        paths = paths._replace(gain=paths.gain * delay).select(
+            np.argsort(paths.user, kind="stable")
+        )
+        bounds = np.searchsorted(paths.user, np.arange(len(positions) + 1))
+        return [paths.select(own) for own in map(slice, bounds[:-1], bounds[1:])]
 
     def _search(self, users: Any, depth: int, most_paths: int) -> Any:
         """The direct paths to `users` at depth 0; otherwise the chains, which suit any user."""
@@ -115,7 +125,6 @@ class Tracer:
         return paths
 
     def _fit_chains(self, users: Any) -> Any:
-        """The valid paths, in order of user."""
         if not self._chains.buffer_size:
             return self._chains
         paths = self._chains.tile(dr.width(users))
@@ -132,7 +141,7 @@ class Tracer:
         paths.discard_invalid()
         return paths
 
-    def _weigh(self, paths: Any, users: Any) -> _Paths:
+    def _weigh(self, paths: Any, users: Any) -> Paths:
         scenario = self._scenario
         antenna = rt.PlanarArray(num_rows=1, num_cols=1, pattern="iso", polarization="V")
         paths = rt.path_solvers.field_calculator.FieldCalculator()(
@@ -149,7 +158,7 @@ class Tracer:
         )
         paths.schedule()
         gain = np.array(paths.a[0][0].real) + 1j * np.array(paths.a[0][0].imag)
-        return _Paths(
+        return Paths(
             user=np.array(paths.target_indices),
             gain=np.where(np.array(paths.valid), gain, 0).astype(np.complex128),
             delay_s=np.array(paths.tau, np.float64),
@@ -158,7 +167,7 @@ class Tracer:
         )
 
 
-def _distinct(paths: _Paths) -> _Paths:
+def _distinct(paths: Paths) -> Paths:
     """Drop empty and repeated paths.
 
     Sionna tells planes apart by a rounded hash, so two triangles of one wall can give two chains,

@@ -5,19 +5,21 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Complex, Float, PRNGKeyArray, Shaped
 
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.nets import SITE_WIDTH
 from jchgen.radio.beamspace import to_antennas, to_beams
 from jchgen.radio.panels import Site
-from jchgen.radio.steering import direct_path
+from jchgen.radio.steering import direct_path, is_dominated
 from jchgen.site.config import Representation
 from jchgen.site.site_map import ASSUMED_HEIGHT_M, SiteMap
 
 Channels = Complex[Array, "batch ue bs"]
 Images = Float[Array, "batch ue bs 2"]
 Local = Float[Array, "batch 3"]
+Condition = Float[Array, "batch inputs"]
+"""A position and, where frames differ, ±1 for whether the image is in the direct path's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,43 +32,60 @@ class Codec:
     def image_shape(self) -> tuple[int, int, int]:
         return *self.site.channel_shape, 2
 
-    def encode(self, channels: Channels, local: Local) -> Images:
+    def encode(
+        self, key: PRNGKeyArray, channels: Channels, local: Local
+    ) -> tuple[Images, Condition]:
+        """Training examples. `key` jitters their positions."""
         # First to a safe range: float32 cannot hold the square of a very weak channel.
         channels /= jnp.maximum(abs(channels.real), abs(channels.imag)).max((1, 2), keepdims=True)
+        direct = jnp.zeros(len(channels), bool)
         if self._steers:
-            channels *= self._direct_path(local).conj()
+            path = self._direct_path(local)
+            direct = is_dominated(channels, path)
+            channels *= jnp.where(direct[:, None, None], path.conj(), 1)
         beams = to_beams(self.site, channels).reshape(len(channels), -1)
         peak = jnp.take_along_axis(beams, abs(beams).argmax(axis=1, keepdims=True), axis=1)
         beams /= peak if self.settings.align_phase else abs(peak)
         images = jnp.stack([beams.real, beams.imag], axis=-1).reshape(-1, *self.image_shape)
-        return images if self.settings.scale == "peak" else images / _rms(images)
+        if self.settings.scale == "power":
+            images /= _rms(images)
+        return images, self._condition(self._jittered(key, local), direct)
+
+    def condition(self, local: Local) -> Condition:
+        """For sampling, which takes the frame of the nearest training user."""
+        return self._condition(local, self._of_nearest(self.site_map.direct, local))
 
     def decode(self, images: Images, local: Local, turn: Float[Array, " batch"]) -> Channels:
         """`turn` is uniform on [0, 1). The gain is that of the nearest training user."""
         images /= _rms(images) * float(np.sqrt(2))
         channels = to_antennas(self.site, jax.lax.complex(images[..., 0], images[..., 1]))
         if self._steers:
-            channels *= self._direct_path(local)
-        gain = jnp.asarray(self.site_map.gain)[self.site_map.nearest_place(local)]
+            direct = self._of_nearest(self.site_map.direct, local)
+            channels *= jnp.where(direct[:, None, None], self._direct_path(local), 1)
+        gain = self._of_nearest(self.site_map.gain, local)
         if self.settings.align_phase:
             gain *= jnp.exp(2j * np.pi * turn)
         return channels * gain[:, None, None]
 
-    def condition(self, local: Local) -> Float[Array, "batch 3"]:
+    def _condition(self, local: Local, direct: Bool[Array, " batch"]) -> Condition:
         """Users stand at z = 1.5 as in the paper, since to diffusion 0 means "no position"."""
         span = self.site_map.span
         scale = (span > 0) * SITE_WIDTH / max(span.max(), SAME_PLACE_M)
-        return local * scale[None] + np.array([[0, 0, ASSUMED_HEIGHT_M]])
+        position = local * scale[None] + np.array([[0, 0, ASSUMED_HEIGHT_M]])
+        return jnp.column_stack([position, 2 * direct - 1]) if self._steers else position
 
-    def jittered(self, key: PRNGKeyArray, local: Local) -> Local:
-        spacing = jnp.asarray(self.site_map.spacing)[self.site_map.nearest_place(local), None]
+    def _jittered(self, key: PRNGKeyArray, local: Local) -> Local:
+        spacing = self._of_nearest(self.site_map.spacing, local)
         # Never wider than the users' own spread, which may be slight in height.
-        spread = jnp.minimum(spacing, self.site_map.span[None])
+        spread = jnp.minimum(spacing[:, None], self.site_map.span[None])
         return local + self.settings.jitter * spread * jax.random.normal(key, local.shape)
+
+    def _of_nearest(self, per_place: np.ndarray, local: Local) -> Shaped[Array, " batch"]:
+        return jnp.asarray(per_place)[self.site_map.nearest_place(local)]
 
     @property
     def _steers(self) -> bool:
-        return self.settings.direct_frame and bool(self.site_map.has_direct_path)
+        return self.settings.direct_frame and self.site.bs_position is not None
 
     def _direct_path(self, local: Local) -> Channels:
         return direct_path(self.site, local + (self.site_map.origin - self.site.bs_position)[None])

@@ -19,7 +19,7 @@ class Representation:
     scale: Literal["peak", "power"] = "peak"
     """Divide each channel by its peak beam's magnitude, or bring its values to unit mean square."""
     direct_frame: bool = False
-    """Learn channels relative to the direct path, where the data shows that there is one."""
+    """Learn a channel relative to the direct path, if that dominates it."""
     align_phase: bool = False
     """Turn each channel so that its peak beam is real, and draw the phase afresh in sampling."""
     jitter: NonNegative = 0.0

@@ -19,7 +19,10 @@ from jchgen.radio.panels import Site
 from jchgen.site import metrics, stored
 from jchgen.site.baselines import Neighbours
 from jchgen.site.model import SiteModel
+from jchgen.training.inference import variants
+from jchgen.training.run_folder import SPLIT_FILE, TEST_FILE
 
+DEFAULT_DRAWS = 1
 MOST_TEST_ROWS = 100_000
 CHUNK_VALUES = 2**21
 EXAMPLES = 6
@@ -50,31 +53,28 @@ class Evaluation:
 
 
 def evaluate(
-    runs: Sequence[Path], data: Dataset | None, *, draws: int, steps: int | None, seed: int
+    runs: Sequence[Path], data: Dataset[Site] | None, *, draws: int, steps: Sequence[int], seed: int
 ) -> Evaluation:
     """Score on `data`, or else on the first run's test split."""
     models = [SiteModel.load(run) for run in runs]
-    seen = [read_arrays(run / stored.SPLIT_FILE, ["train_positions"]) for run in runs]
+    seen = [read_arrays(run / SPLIT_FILE, ["train_positions"]) for run in runs]
     train_positions = [arrays["train_positions"] for arrays in seen]
     if data is None:
-        if not read_arrays(runs[0] / stored.SPLIT_FILE, ["test"])["test"].size:
+        if not read_arrays(runs[0] / SPLIT_FILE, ["test"])["test"].size:
             raise UserError(f"{runs[0]} held out no samples. Give test channels with --data.")
-        data = read_npz(runs[0] / stored.TEST_FILE)
-    index = Index(data)
+        data = read_npz(runs[0] / TEST_FILE)
+    index = Index(data.of_kind(Site))
     for run, model in zip(runs, models, strict=True):
         _require_same_site(run, model, index)
     test, left_out = _unseen_samples(index, train_positions)
     example_rows = _example_rows(test)
-    score = partial(_score, data.site, test, example_rows, draws)
+    score = partial(_score, data.info, test, example_rows, draws)
 
     results, baselines = [], []
     baseline_sets: dict[int, tuple[Path, Site]] = {}
     for run, model, positions in zip(runs, models, train_positions, strict=True):
-
-        def generate(where: np.ndarray, first: int, model: SiteModel = model) -> np.ndarray:
-            return model.sample(where, draws=draws, steps=steps, seed=seed, first=first)
-
-        results.append(score(str(run), len(positions), generate))
+        for name, count in variants(run, steps):
+            results.append(score(name, len(positions), partial(_draws, model, draws, count, seed)))
         baseline_sets.setdefault(hash(positions.tobytes()), (run, model.site))
 
     for run, site in baseline_sets.values():
@@ -87,7 +87,13 @@ def evaluate(
         for kind, copy in kinds.items():
             name = f"{kind} (samples of {run})" if len(baseline_sets) > 1 else kind
             baselines.append(score(name, row_count(samples), partial(_single_draw, copy)))
-    return Evaluation(data.site, test, left_out, example_rows, results, baselines)
+    return Evaluation(data.info, test, left_out, example_rows, results, baselines)
+
+
+def _draws(
+    model: SiteModel, draws: int, steps: int | None, seed: int, where: np.ndarray, first: int
+) -> np.ndarray:
+    return model.sample(where, draws=draws, steps=steps, seed=seed, first=first)
 
 
 def _single_draw(copy: Callable[[np.ndarray], np.ndarray], where: np.ndarray, _: int) -> np.ndarray:
@@ -97,7 +103,7 @@ def _single_draw(copy: Callable[[np.ndarray], np.ndarray], where: np.ndarray, _:
 def _require_same_site(run: Path, model: SiteModel, index: Index) -> None:
     data = index.dataset
     for name in ("bs_panel", "ue_panel", "bs_position", "carrier_hz"):
-        ours, theirs = getattr(model.site, name), getattr(data.site, name)
+        ours, theirs = getattr(model.site, name), getattr(data.info, name)
         if ours is None or theirs is None or ours == theirs:
             continue
         if name.endswith("panel") or not np.allclose(ours, theirs, rtol=1e-6, atol=1e-2):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from scipy.spatial import KDTree
 
 from jchgen.base.errors import UserError
@@ -21,8 +21,6 @@ from jchgen.radio.steering import direct_path, is_dominated
 ASSUMED_HEIGHT_M = 1.5
 GRID_CELLS = 2**18
 SPACING_NEIGHBOUR = 3
-# Below this share of users, the BS's position or orientation is wrong, or of no use.
-FEWEST_DOMINATED = 0.15
 
 
 class SiteMap(NamedTuple):
@@ -32,11 +30,12 @@ class SiteMap(NamedTuple):
     """2 or 3, as in the training data."""
     span: Float[np.ndarray, " 3"]
     """The sides of the box around the users; 0 along an axis that they do not spread over."""
-    has_direct_path: np.ndarray
     places: Float[np.ndarray, "places 3"]
     spacing: Float[np.ndarray, " places"]
     gain: Float[np.ndarray, " places"]
     """The root mean square of a channel's entries."""
+    direct: Bool[np.ndarray, " places"]
+    """Whether the direct path dominates. With a wrong BS position or orientation, it never does."""
     nearest: Int[np.ndarray, "x y z"]
     """For each cell of a grid over the box, the place nearest to its centre."""
 
@@ -52,18 +51,17 @@ class SiteMap(NamedTuple):
         tree = KDTree(places)
         spacing = tree.query(places, [min(SPACING_NEIGHBOUR + 1, len(places))])[0][:, 0]
 
-        has_direct_path = site.bs_position is not None and (
-            is_dominated(channels, direct_path(site, positions - site.bs_position)).mean()
-            >= FEWEST_DOMINATED
-        )
+        direct = np.zeros(len(channels), bool)
+        if site.bs_position is not None:
+            direct = is_dominated(channels, direct_path(site, positions - site.bs_position))
         return cls(
             origin=origin,
             coordinates=np.array(samples["positions"].shape[1]),
             span=span,
-            has_direct_path=np.array(has_direct_path),
             places=places,
             spacing=spacing.astype(np.float32),
             gain=np.sqrt(power).astype(np.float32),
+            direct=np.bincount(place, direct) > np.bincount(place) / 2,
             nearest=tree.query(_cell_centres(span))[1].astype(np.int32),
         )
 

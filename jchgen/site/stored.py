@@ -10,19 +10,15 @@ from jchgen.radio.panels import Site
 from jchgen.site.codec import Codec
 from jchgen.site.config import SiteConfig
 from jchgen.site.site_map import SiteMap
-from jchgen.training.run_folder import CONFIG_FILE, read_header
+from jchgen.training.run_folder import CONFIG_FILE, Task, read_header
 
-TASK = "site"
+TASK: Task = "site"
 MAP_FILE = "site_map.npz"
-SPLIT_FILE = "split.npz"
-# Copies, so that a run is evaluated without the dataset that it came from.
-TRAIN_FILE = "train.npz"
-TEST_FILE = "test.npz"
-COPY_BYTES = 2**26
+TRAIN_FILE = "train.npz"  # a copy, for the baselines
 
 
 def read_config_and_codec(run: Path) -> tuple[SiteConfig, Codec]:
-    header = read_header(run)
+    header = read_header(run, TASK)
     with reading(run / CONFIG_FILE, "a site run's config"):
         config = TypeAdapter(SiteConfig).validate_python(header.config)
         site = TypeAdapter(Site).validate_python(header.data["site"])

@@ -8,11 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jchgen.base.console import note, progress
-from jchgen.data.dataset import Columns, Recipe
+from jchgen.data.dataset import SHARD_BYTES, Columns, Recipe
 from jchgen.data.outputs import write_output
 from jchgen.site.model import SiteModel
-
-SHARD_BYTES = 2**26
 
 
 def synthesise(

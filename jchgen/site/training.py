@@ -1,6 +1,5 @@
 """Train a site model: split the data, fill the run folder, and hand the trainer its objective."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from jchgen.data.pipeline import Feed, Index
 from jchgen.data.split import split_by_position
 from jchgen.methods.interface import Loss
 from jchgen.nets.unet import UNet
+from jchgen.radio.panels import Site
 from jchgen.site import metrics, stored
 from jchgen.site.codec import Codec
 from jchgen.site.config import SiteConfig
@@ -24,38 +24,35 @@ from jchgen.site.model import SiteModel, initial_variables
 from jchgen.site.site_map import SiteMap
 from jchgen.training import run_folder, trainer
 from jchgen.training.config import compute_dtype, on_cpu
+from jchgen.training.run_folder import COPY_BYTES, SPLIT_FILE, TEST_FILE
 from jchgen.training.step import Objective, Variables
 
 MOST_VALIDATION_ROWS = 500
 ADVICE_ON_CPU = "The paper's network is meant for a GPU: --config site_fast takes about a minute."
 
 
-def train(config: SiteConfig, dataset: Dataset, run: Path) -> None:
+def train(config: SiteConfig, dataset: Dataset[Site], run: Path) -> None:
     """Train into the folder `run`, or resume there."""
     config = checked(config)
-    index = Index(dataset)
+    index = Index(dataset.of_kind(Site))
     split = split_by_position(
         index.positions, index.usable, config.holdout, config.train_size, config.split_seed
     )
     total_steps = config.total_steps(len(split.train))
-    most_copied = stored.COPY_BYTES // (8 * math.prod(dataset.site.channel_shape))
-    data = {"site": as_json(dataset.site), "fingerprint": index.fingerprint}
+    most_copied = COPY_BYTES // index.row_bytes
+    data = {"site": as_json(dataset.info), "fingerprint": index.fingerprint}
 
     with run_folder.claim(run, stored.TASK, config, data):
         if not (run / stored.MAP_FILE).exists():
-            for name, rows in ((stored.TEST_FILE, split.test), (stored.TRAIN_FILE, split.train)):
+            for name, rows in ((TEST_FILE, split.test), (stored.TRAIN_FILE, split.train)):
                 samples = index.load(rows[:most_copied])
-                write_npz(run / name, dataset.site, row_count(samples), [samples])
+                write_npz(run / name, dataset.info, row_count(samples), [samples])
             seen = {"train_positions": index.positions[split.train]}
-            run_folder.write_arrays(run / stored.SPLIT_FILE, vars(split) | seen)
-            site_map = SiteMap.fit(dataset.site, index.load(split.train[:most_copied]))
+            run_folder.write_arrays(run / SPLIT_FILE, vars(split) | seen)
+            site_map = SiteMap.fit(dataset.info, index.load(split.train[:most_copied]))
             run_folder.write_arrays(run / stored.MAP_FILE, site_map._asdict())
         _, codec = stored.read_config_and_codec(run)
-        note(
-            f"{len(split.train):,} training, {len(split.validation):,} validation and "
-            f"{len(split.test):,} test samples."
-            + (f" Dropped {n:,} without a path." if (n := (~index.usable).sum()) else "")
-        )
+        note(split.describe(index.usable))
         validation = index.load(split.validation[:MOST_VALIDATION_ROWS])
         feed = Feed(index, split.train, partial(to_batch, codec), config.batch_size, config.seed)
         advice = ADVICE_ON_CPU if on_cpu() and isinstance(config.network, UNet) else ""
@@ -72,8 +69,7 @@ def objective(config: SiteConfig, codec: Codec, validation: Columns | None = Non
     def loss(variables: Variables, key: PRNGKeyArray, batch: dict[str, Array]) -> Loss:
         jitter_key, method_key = jax.random.split(key)
         network: Any = partial(module.apply, variables, training=True, mutable=["batch_stats"])
-        images = codec.encode(batch["channels"], batch["local"])
-        condition = codec.condition(codec.jittered(jitter_key, batch["local"]))
+        images, condition = codec.encode(jitter_key, batch["channels"], batch["local"])
         return config.method.loss(network, method_key, images, condition)
 
     validate = (

@@ -69,7 +69,7 @@ class TrainConfig:
     train_size: Count | None = None
     """Train on this many samples, drawn at random from those not held out. None: on them all."""
     holdout: ProperShare = 0.1
-    """Share of the positions kept for validation (half of it, at most 500) and test (the rest)."""
+    """Share of the data kept for validation (half of it, at most 500) and test (the rest)."""
     seed: Natural = 0
     """Seed of the initial weights, the batches and the noise."""
     split_seed: Natural = 0

@@ -1,11 +1,12 @@
 """A run folder: its config, its arrays and its checkpoints. docs/formats.md gives the format."""
 
 import importlib.metadata
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -20,23 +21,39 @@ FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 CHECKPOINTS = "checkpoints"
 KEPT_CHECKPOINTS = 2
+SPLIT_FILE = "split.npz"
+# A copy of the test rows, so that a run is evaluated without the dataset that it came from.
+TEST_FILE = "test.npz"
+COPY_BYTES = 2**26
+PRETRAINED = Path(__file__).parents[1] / "pretrained"
+
+Task = Literal["site", "forecast"]
 
 
 @dataclass(frozen=True)
 class RunHeader:
     format_version: int
     jchgen: str
-    task: str
+    task: Task
     config: dict[str, Any]
     data: dict[str, Any]
     """What the run learns from. Not its path, as both may move."""
 
 
-def read_header(run: Path) -> RunHeader:
+def locate(run: str | Path) -> Path:
+    """`pretrained` is the shipped predictor, unless there is a run folder of that name."""
+    shipped = str(run) == PRETRAINED.name and not Path(run, CONFIG_FILE).exists()
+    return PRETRAINED if shipped else Path(run)
+
+
+def read_header(run: Path, task: Task | None = None) -> RunHeader:
     with reading(run, "a run"):
         if not (run / CONFIG_FILE).exists():
             raise UserError(f"{run} is not a run folder: it has no {CONFIG_FILE}.")
-    return files.read_json(run / CONFIG_FILE, RunHeader, FORMAT_VERSION)
+    header = files.read_json(run / CONFIG_FILE, RunHeader, FORMAT_VERSION)
+    if task not in (None, header.task):
+        raise UserError(f"{run} is a {header.task} run, and a {task} run is needed here.")
+    return header
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
@@ -45,10 +62,10 @@ def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
 
 
 @contextmanager
-def claim(run: Path, task: str, config: TrainConfig, data: dict[str, Any]) -> Iterator[None]:
+def claim(run: Path, task: Task, config: TrainConfig, data: dict[str, Any]) -> Iterator[None]:
     """Hold `run` for training: a new folder, or one with the same config and data."""
     version = importlib.metadata.version("jchgen")
-    header = RunHeader(FORMAT_VERSION, version, task, as_json(config), data)
+    header = RunHeader(FORMAT_VERSION, version, task, as_json(config), json.loads(json.dumps(data)))
     _refuse_other_content(run, header)  # before the lock, which would leave a file there
     with files.exclusive(run):
         _refuse_other_content(run, header)
@@ -62,7 +79,7 @@ def _refuse_other_content(run: Path, header: RunHeader) -> None:
         return
     if not (run / CONFIG_FILE).exists():
         raise UserError(f"{run} exists and is not a run folder. Choose another --workdir.")
-    stored = read_header(run)
+    stored = read_header(run, header.task)
     pacing = dict.fromkeys(PACING_FIELDS)
     for what, old, new in (
         ("config", stored.config | pacing, header.config | pacing),

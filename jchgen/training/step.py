@@ -27,6 +27,8 @@ class Objective:
     loss: Callable[[Variables, PRNGKeyArray, dict[str, Array]], Loss]
     """Its auxiliary output is the figures to log and the collections that the network updated."""
     validate: Callable[[Variables], dict[str, float]] | None = None
+    calibrate: Callable[[Variables], Variables] | None = None
+    """Applied to the averaged weights after the last step."""
 
 
 class State(NamedTuple):

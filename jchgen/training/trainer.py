@@ -13,22 +13,22 @@ import numpy as np
 
 from jchgen.base.console import duration, note, progress
 from jchgen.base.errors import UserError
-from jchgen.data.pipeline import ROUND_STEPS, Feed
+from jchgen.data.pipeline import ROUND_STEPS, Feed, NoFeed
 from jchgen.training.config import TrainConfig, on_cpu
 from jchgen.training.log import MetricsLog
 from jchgen.training.run_folder import Checkpoints
 from jchgen.training.step import Figures, Objective, State, Stepper
 
-SLOW_SECONDS = 600
+SECONDS_TO_ESTIMATE = 1.0
 
 
 def fit(
     objective: Objective,
-    feed: Feed,
+    feed: Feed | NoFeed,
     config: TrainConfig,
     total_steps: int,
     run: Path,
-    advice_if_slow: str = "",
+    advice: str = "",
 ) -> None:
     """Train in the claimed folder `run`, from its latest checkpoint up to `total_steps`."""
     checkpoints = Checkpoints(run)
@@ -41,7 +41,7 @@ def fit(
     parameters = sum(leaf.size for leaf in jax.tree.leaves(state.variables["params"]))
     note(
         f"{f'Resuming at step {first_step:,} of' if first_step else 'Training for'} "
-        f"{total_steps:,} steps: {parameters:,} parameters on {jax.devices()[0].device_kind}."
+        f"{total_steps:,} steps: {parameters:,} parameters on {jax.devices()[0].device_kind}. {advice}".strip()
     )
 
     per_dispatch = config.steps_per_dispatch or (1 if on_cpu() else ROUND_STEPS)
@@ -49,31 +49,35 @@ def fit(
     with (
         checkpoints.saver() as save,
         closing(MetricsLog(run, first_step)) as log,
-        closing(feed.rounds(first_step // ROUND_STEPS)) as rounds,
+        closing(feed.rounds(first_step // feed.steps)) as rounds,
         progress("training", total_steps, first_step) as bar,
         _deferred_signals() as interrupted,
     ):
-        step, saved_at, window, dispatches = first_step, time.monotonic(), _Window(), 0
+        step, saved_at, window, busy_seconds = first_step, time.monotonic(), _Window(), 0.0
         batches = next(rounds)
         while step < total_steps:
+            steps = min(per_dispatch, feed.steps - step % feed.steps, total_steps - step)
+            if step == first_step:  # compile now, so that the first updates can be timed
+                Stepper.advance.lower(stepper, state, batches, steps).compile()
             started = time.monotonic()
-            steps = min(per_dispatch, ROUND_STEPS - step % ROUND_STEPS, total_steps - step)
             state, figures = stepper.advance(state, batches, steps)
             step += steps
-            if step % ROUND_STEPS == 0 and step < total_steps:
+            if step % feed.steps == 0 and step < total_steps:
                 batches = next(rounds)  # while the device works
             figures = jax.device_get(figures)
             _require_finite(figures, step, checkpoints)
             seconds = time.monotonic() - started
             window.add(figures, seconds)
             bar.reach(step, f"error {figures['error'].mean():.4f}")
-            if (dispatches := dispatches + 1) == 2:  # the first one compiles
-                left = seconds / steps * (total_steps - step)
-                advice = advice_if_slow if left > SLOW_SECONDS else ""
-                note(f"Expected time: {duration(left)}. {advice}".strip())
+            if busy_seconds < SECONDS_TO_ESTIMATE <= busy_seconds + seconds:
+                pace = (busy_seconds + seconds) / (step - first_step)
+                note(f"Expected time: {duration(pace * (total_steps - step))}.")
+            busy_seconds += seconds
 
             if step % ROUND_STEPS == 0 or step == total_steps:
                 log.write(step, window.close())
+            if objective.calibrate and step == total_steps:
+                state = state._replace(average=objective.calibrate(state.average))
             if objective.validate and step in validation_steps and not interrupted():
                 scores = objective.validate(state.average)
                 log.write(step, {f"validation/{name}": value for name, value in scores.items()})
@@ -81,6 +85,7 @@ def fit(
                 note(f"Step {step:,}, validation: {listed}")
             stop = interrupted()
             if stop or step == total_steps or started - saved_at >= config.checkpoint_seconds:
+                _require_finite(state.average, step, checkpoints)
                 save(step, _as_parts(state))
                 saved_at = time.monotonic()
             if stop and step < total_steps:
@@ -125,11 +130,11 @@ def _validation_steps(total_steps: int, count: int) -> set[int]:
     return {min(int(number) * ROUND_STEPS, total_steps) for number in rounds}
 
 
-def _require_finite(figures: Figures, step: int, checkpoints: Checkpoints) -> None:
-    if not all(np.isfinite(values).all() for values in figures.values()):
+def _require_finite(arrays: Any, step: int, checkpoints: Checkpoints) -> None:
+    if not all(np.isfinite(values).all() for values in jax.tree.leaves(arrays)):
         kept = checkpoints.latest_step()
         raise UserError(
-            f"Training diverged by step {step:,}: the loss or its gradient is not finite. "
+            f"Training diverged by step {step:,}: the loss or the weights are not finite. "
             + (f"The checkpoint of step {kept:,} is kept. " if kept else "")
             + "Try a lower --optimizer.learning-rate in another --workdir."
         )

@@ -1,0 +1,61 @@
+"""`jchgen predict`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from jchgen.base.console import note
+from jchgen.base.settings import Count, Natural, checked
+from jchgen.cli.parsing import parse
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Forecast the frames that follow each sequence of a CSI history.
+
+    Example: jchgen predict pretrained --history history.npz --out forecast.npz
+    """
+
+    run: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
+    """A run folder, or `pretrained`."""
+    history: Path
+    """Complex CSI [N, frames, antennas, subcarriers]: an .npz with `csi`, an .npy, or a folder."""
+    out: Path
+    """An .npz file, a .mat file, or a dataset folder, which resumes if it is unfinished."""
+    draws: Count = 30
+    """Trajectories per sequence, at most 1,000. Their mean is the best single forecast."""
+    horizon: Count | None = None
+    """Frames to forecast. None: as the run's config says."""
+    steps: Count | None = None
+    """Network evaluations per frame, for the paper's models. None: as the run's config says."""
+    seed: Natural = 0
+    """Seed of the draws."""
+    overwrite: bool = False
+    """Replace an existing .npz or .mat file."""
+
+
+def run(arguments: list[str]) -> None:
+    given = checked(parse("predict", Arguments, arguments))
+
+    from jchgen.data.outputs import check_output
+    from jchgen.data.sources import open_dataset
+
+    check_output(given.out, given.overwrite)
+    histories = open_dataset(given.history)
+
+    from jchgen.forecast.model import ForecastModel
+    from jchgen.forecast.prediction import write_forecasts
+    from jchgen.training.run_folder import locate
+
+    write_forecasts(
+        ForecastModel.load(locate(given.run)),
+        histories,
+        given.out,
+        draws=given.draws,
+        horizon=given.horizon,
+        steps=given.steps,
+        seed=given.seed,
+    )
+    note(f"Wrote {given.out}.")

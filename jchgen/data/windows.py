@@ -1,0 +1,77 @@
+"""Recordings cut into windows, and split in time so that no frame is on two sides."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jchgen.base.errors import UserError
+from jchgen.data.dataset import BLOCK_BYTES, Columns, Dataset, Timing
+from jchgen.data.pipeline import Index
+from jchgen.data.split import Split, held_out_counts, limited
+
+# A frame is in this many windows.
+OVERLAP = 4
+
+
+class Windows:
+    """Window w of recording r is row r × `per_recording` + w of `index`."""
+
+    def __init__(self, dataset: Dataset[Timing], frames: int) -> None:
+        self.index = Index(dataset.of_kind(Timing))
+        self.fingerprint = self.index.fingerprint
+        """Of the recordings, whatever the windows."""
+        recorded = self.index.row_shape[0]
+        if recorded < frames:
+            raise UserError(
+                f"{dataset.name} has sequences of {recorded} frames, and history and horizon need "
+                f"{frames} together. Give longer ones, or train with less --history or --horizon."
+            )
+        self._frames, self._stride = frames, math.ceil(frames / OVERLAP)
+        self.per_recording = (recorded - frames) // self._stride + 1
+        if recorded > frames:
+            blocks = _WindowBlocks(self.index, frames, self._stride, self.per_recording)
+            self.index = Index(replace(dataset, blocks=blocks))
+
+    def split(self, holdout: float, train_size: int | None, seed: int) -> Split:
+        """Lay the recordings end to end in random order, and hold out the end."""
+        rng = np.random.default_rng(seed)
+        line = rng.permutation(np.arange(len(self.index.usable)).reshape(-1, self.per_recording))
+        line = line.ravel()[self.index.usable[line.ravel()]]
+        held_out, validation = held_out_counts(len(line), holdout)
+        parts = np.split(line, [len(line) - held_out, len(line) - held_out + validation])
+        apart = []
+        for number, part in enumerate(parts):
+            later = np.concatenate([*parts[number + 1 :], line[:0]])
+            if len(later):
+                same_recording = part // self.per_recording == later[0] // self.per_recording
+                part = part[~(same_recording & ((later[0] - part) * self._stride < self._frames))]
+            apart.append(rng.permutation(part))
+        return Split(limited(apart[0], train_size, holdout), *apart[1:])
+
+
+class _WindowBlocks(Sequence[Columns]):
+    """Cut as they are read, so that the overlap costs no memory."""
+
+    def __init__(self, recordings: Index, frames: int, stride: int, per_recording: int) -> None:
+        self._blocks = recordings.dataset.blocks
+        self._frames, self._stride, self._per_recording = frames, stride, per_recording
+        size = max(BLOCK_BYTES * recordings.row_shape[0] // (recordings.row_bytes * frames), 1)
+        self._parts = [
+            (block, range(windows)[at : at + size])
+            for block, windows in enumerate(np.diff(recordings.starts) * per_recording)
+            for at in range(0, windows, size)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getitem__(self, index: int) -> Columns:  # type: ignore[override]
+        block, windows = self._parts[index]
+        recording, window = np.divmod(np.array(windows)[:, None], self._per_recording)
+        return {
+            "csi": self._blocks[block]["csi"][
+                recording, window * self._stride + np.arange(self._frames)
+            ]
+        }

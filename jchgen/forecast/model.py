@@ -1,0 +1,239 @@
+"""A trained predictor: on NumPy arrays, as a pure function, and as a stream."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Complex, Integer, PRNGKeyArray
+from numpy.typing import ArrayLike
+from pydantic import Discriminator, TypeAdapter
+
+from jchgen.base.errors import UserError, reading
+from jchgen.data.dataset import as_sequences
+from jchgen.forecast.config import DrawKeys, Draws, ForecastConfig, Frames
+from jchgen.forecast.direct import DirectConfig
+from jchgen.forecast.rollout import RolloutConfig
+from jchgen.training.inference import draw_key, fingerprint, full_batch, in_batches, whole
+from jchgen.training.run_folder import CONFIG_FILE, Checkpoints, Task, read_header
+from jchgen.training.step import Variables
+
+TASK: Task = "forecast"
+AnyConfig = Annotated[DirectConfig | RolloutConfig, Discriminator("kind")]
+MOST_DRAWS = 1000
+MOST_FRAMES = 1000
+
+History = Complex[np.ndarray, "n frames antennas subcarriers"]
+
+
+def initial_variables(
+    config: ForecastConfig, grid: tuple[int, int], key: PRNGKeyArray
+) -> Variables:
+    return config.initialise(key, jnp.ones((1, config.history, *grid), jnp.complex64))
+
+
+def root_mean_square(history: Frames) -> Array:
+    """By way of the peak, as float32 cannot hold the square of a very weak channel."""
+    axes = (1, 2, 3)
+    peak = jnp.maximum(abs(history.real), abs(history.imag)).max(axes, keepdims=True)
+    return peak * jnp.sqrt(
+        ((history.real / peak) ** 2 + (history.imag / peak) ** 2).mean(axes, keepdims=True)
+    )
+
+
+class ForecastModel:
+    def __init__(self, config: ForecastConfig, grid: tuple[int, int], variables: Variables) -> None:
+        self.config, self.grid, self.variables = config, grid, variables
+        self._compiled_batch = jax.jit(self._batch, static_argnums=(4, 5, 6))
+
+    @classmethod
+    def load(cls, run: Path) -> "ForecastModel":
+        header = read_header(run, TASK)
+        with reading(run / CONFIG_FILE, "a forecast run's config"):
+            config: ForecastConfig = TypeAdapter(AnyConfig).validate_python(header.config)
+            antennas, subcarriers = header.data["grid"]
+        grid = antennas, subcarriers
+        shapes = jax.eval_shape(partial(initial_variables, config, grid), jax.random.key(0))
+        return cls(config, grid, Checkpoints(run).load_weights(shapes))
+
+    def with_variables(self, variables: Variables) -> "ForecastModel":
+        """The same model at other weights, which shares this one's compiled code."""
+        other = copy.copy(self)
+        other.variables = variables
+        return other
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.variables)
+
+    def generate(
+        self,
+        key: PRNGKeyArray,
+        history: Complex[Array, "*batch frames antennas subcarriers"],
+        draws: int = 1,
+        horizon: int | None = None,
+        steps: int | None = None,
+    ) -> Complex[Array, "*batch draws horizon antennas subcarriers"]:
+        """The pure form of `predict`, for `jit` and `vmap`. It checks shapes, but not values."""
+        self._require_shape("history", history.shape)
+        rows = jnp.asarray(history).reshape(-1, *history.shape[-3:])[:, -self.config.history :]
+        keys = jax.random.split(key, (len(rows), draws))
+        future, _ = self._forecast(self.variables, keys, rows, self._horizon(horizon), steps)
+        return future.reshape(*history.shape[:-3], *future.shape[1:])
+
+    def predict(
+        self,
+        history: ArrayLike,
+        *,
+        draws: int | None = 30,
+        horizon: int | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        first: int = 0,
+        on_progress: Callable[[int], None] = lambda done: None,
+    ) -> Complex[np.ndarray, "n *draws horizon antennas subcarriers"]:
+        """What follows `history` [N, frames, antennas, subcarriers]: [N, draws, horizon, ...].
+
+        `draws=None` gives the point forecast, without that axis. A draw depends on the seed, its
+        own number and the number of its sequence, which counts from `first`.
+        """
+        future, too_fast = self.predict_and_flag(
+            self.usable("history", history, first), draws, horizon, steps, seed, first, on_progress
+        )
+        if too_fast.any():
+            raise self.config.too_fast_error(f"Sequence {first + too_fast.argmax()} of the history")
+        return future[:, 0] if draws is None else future
+
+    def stream(
+        self,
+        *,
+        draws: int | None = None,
+        horizon: int | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+    ) -> "Stream":
+        return Stream(
+            self, partial(self.predict, draws=draws, horizon=horizon, steps=steps, seed=seed)
+        )
+
+    def usable(self, what: str, history: ArrayLike, first: int = 0) -> History:
+        """The frames of `history` that a forecast is made from, once they are checked."""
+        history = as_sequences(what, history)
+        self._require_shape(what, history.shape)
+        recent = history[:, -self.config.history :]
+        if not (filled := recent.any(axis=(2, 3))).all():
+            row, frame = np.argwhere(~filled)[0] + (first, history.shape[1] - self.config.history)
+            raise UserError(
+                f"{what}: frame {frame} of sequence {row} is all zeros (counting from 0). "
+                f"The last {self.config.history} frames must all be measured."
+            )
+        return recent
+
+    def predict_and_flag(
+        self,
+        history: History,
+        draws: int | None,
+        horizon: int | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        first: int = 0,
+        on_progress: Callable[[int], None] = lambda done: None,
+    ) -> tuple[Complex[np.ndarray, "n draws horizon antennas subcarriers"], Bool[np.ndarray, " n"]]:
+        """For a `usable` history: the draws, and which sequences were too fast to follow."""
+        draws = None if draws is None else whole("draws", draws, 1, MOST_DRAWS)
+        steps = None if steps is None else whole("steps", steps, 1)
+        horizon, seed, first = (
+            self._horizon(horizon),
+            whole("seed", seed, 0),
+            whole("first", first, 0),
+        )
+
+        def batch(rows: Integer[np.ndarray, " batch"]) -> tuple[Draws, Array]:
+            numbers = (first + rows).astype(np.uint32)
+            return self._compiled_batch(
+                self.variables, np.uint32(seed), numbers, history[rows], draws, horizon, steps
+            )
+
+        largest = full_batch(self.config.activations(self.grid[0] * self.grid[1], draws or 1))
+        return in_batches(batch, len(history), largest, on_progress)
+
+    def _require_shape(self, what: str, shape: tuple[int, ...]) -> None:
+        frames, antennas, subcarriers = shape[-3:]
+        if (antennas, subcarriers) != self.grid:
+            raise UserError(
+                f"{what} has {antennas} antennas × {subcarriers} subcarriers, and the model serves "
+                f"{self.grid[0]} × {self.grid[1]}. Train one: jchgen train --init pretrained "
+                f"--synthetic.antennas {antennas} --synthetic.subcarriers {subcarriers}"
+            )
+        if frames < self.config.history:
+            raise UserError(
+                f"{what} has {frames} frames, and the model needs {self.config.history}. "
+                f"Train one: jchgen train --config forecast_fast --history {max(frames, 4)}"
+            )
+
+    def _horizon(self, horizon: int | None) -> int:
+        if horizon is None:
+            return self.config.horizon
+        if isinstance(self.config, DirectConfig) and horizon > self.config.horizon:
+            raise UserError(
+                f"The horizon is {horizon}, and the model forecasts {self.config.horizon} frames. "
+                f"Train one: jchgen train --config forecast_fast --horizon {horizon}"
+            )
+        return whole("horizon", horizon, 1, MOST_FRAMES)
+
+    def _batch(
+        self,
+        variables: Variables,
+        seed: Integer[Array, ""],
+        numbers: Integer[Array, " batch"],
+        history: Frames,
+        draws: int | None,
+        horizon: int,
+        steps: int | None,
+    ) -> tuple[Draws, Bool[Array, " batch"]]:
+        each_draw = jax.vmap(jax.vmap(draw_key, (None, None, 0)), (None, 0, None))
+        keys = None if draws is None else each_draw(seed, numbers, jnp.arange(draws))
+        return self._forecast(variables, keys, history, horizon, steps)
+
+    def _forecast(
+        self,
+        variables: Variables,
+        keys: DrawKeys | None,
+        history: Frames,
+        horizon: int,
+        steps: int | None,
+    ) -> tuple[Draws, Bool[Array, " batch"]]:
+        scale = root_mean_square(history)
+        history *= 1 / scale
+        future = self.config.forecast(variables, keys, history, horizon, steps)
+        return future * scale[:, None], self.config.too_fast(history)
+
+
+class Stream:
+    """Takes one user's frames as they are measured."""
+
+    def __init__(self, model: ForecastModel, predict: Callable[..., np.ndarray]) -> None:
+        self._grid, self._predict, self._pushed = model.grid, predict, 0
+        self._window = np.ones((1, model.config.history, *model.grid), np.complex64)
+        predict(self._window)  # compiles now, and not when a deadline is near
+
+    def push(
+        self, frame: ArrayLike
+    ) -> Complex[np.ndarray, "*draws horizon antennas subcarriers"] | None:
+        """The frames after `frame`, or None until the history is full. A bad frame is not kept."""
+        frame = np.asarray(frame)
+        if frame.shape != self._grid:
+            raise UserError(
+                f"The frame has shape {frame.shape}, and the model serves {self._grid}."
+            )
+        frame = as_sequences("The frame", frame[None])
+        if not frame.any():
+            raise UserError("The frame is all zeros. Every frame must be measured.")
+        self._window = np.concatenate([self._window[:, 1:], frame], axis=1)
+        self._pushed += 1
+        if (number := self._pushed - self._window.shape[1]) < 0:
+            return None
+        return self._predict(self._window, first=number % 2**32)[0]

@@ -1,0 +1,168 @@
+"""The prediction paper's models, which generate a frame and then read it as history."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import jax
+import jax.numpy as jnp
+from annotated_types import MultipleOf
+from jaxtyping import Array, Float, PRNGKeyArray
+from pydantic import Discriminator
+from tyro.conf import Suppress
+
+from jchgen.base.settings import Count
+from jchgen.forecast.config import DrawKeys, Draws, ForecastConfig, Frames
+from jchgen.methods.diffusion import Diffusion
+from jchgen.methods.interface import Loss, Network
+from jchgen.methods.mean_flow import MeanFlow
+from jchgen.nets.attention_unet import AttentionUNet
+from jchgen.nets.conv_lstm import ConvLstm, Image, Memory
+from jchgen.training.config import compute_dtype
+from jchgen.training.step import Variables
+
+PLANE_SCALE = 2**0.5  # unit power becomes unit variance in each plane
+
+
+@dataclass(frozen=True)
+class Sizes:
+    width: Annotated[Count, MultipleOf(8)] = 32
+    """The generator's features at full resolution: 24, 32 or 48 in the paper."""
+    hidden: Count = 128
+    """Features of the ConvLSTM, and of the latent Z."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutConfig(ForecastConfig):
+    kind: Suppress[Literal["rollout"]] = field(default="rollout")
+    network: Sizes = Sizes()
+    method: Annotated[MeanFlow | Diffusion, Discriminator("kind")]
+    prior: bool = True
+    """Generate around the encoder's own forecast μ."""
+    point: bool = False
+    """The ConvLSTM alone: μ is the forecast, and there is no generator."""
+
+    @property
+    def encoder(self) -> ConvLstm:
+        return ConvLstm(self.network.hidden, compute_dtype(self.precision))
+
+    @property
+    def generator(self) -> AttentionUNet:
+        return AttentionUNet(self.network.width, compute_dtype(self.precision))
+
+    def initialise(self, key: PRNGKeyArray, history: Frames) -> Variables:
+        encoder_key, generator_key = jax.random.split(key)
+        frame = _to_planes(history[:, 0])
+        (latent, _), encoder = self.encoder.init_with_output(encoder_key, frame)
+        params = {"encoder": encoder["params"]}
+        if not self.point:
+            times = jnp.zeros((len(frame), self.method.time_inputs))
+            params["generator"] = self.generator.init(generator_key, frame, times, latent)["params"]
+        return {"params": params}
+
+    def loss(
+        self, variables: Variables, key: PRNGKeyArray, history: Frames, future: Frames
+    ) -> Loss:
+        """On the next frame only: the paper's algorithm 1."""
+        dropout_key, method_key = jax.random.split(key)
+        memory, target = self.encode(variables, history), _to_planes(future[:, 0])
+        latent, mean = self.encode_with(
+            variables, "read", memory, True, rngs={"dropout": dropout_key}
+        )
+        mean_error = jnp.mean((mean - target) ** 2)
+        if self.point:
+            return mean_error, ({"error": mean_error}, {})
+        centre, condition = self._centre_and_condition(latent, mean)
+        network = self._network(variables)
+        loss, (figures, _) = self.method.loss(
+            lambda *inputs: (network(*inputs), None), method_key, target - centre, condition
+        )
+        if not self.prior:
+            return loss, (figures, {})
+        return loss + mean_error, (figures | {"mean_error": mean_error}, {})
+
+    def forecast(
+        self,
+        variables: Variables,
+        keys: DrawKeys | None,
+        history: Frames,
+        horizon: int,
+        steps: int | None,
+    ) -> Draws:
+        """The paper's algorithm 2. The history is encoded once for all draws."""
+        draws = 1 if keys is None else keys.shape[1]
+        memory = jax.tree.map(lambda x: x.repeat(draws, axis=0), self.encode(variables, history))
+        flat_keys = None if keys is None else keys.ravel()
+        frames = self.roll_out(variables, flat_keys, memory, horizon, steps) / PLANE_SCALE
+        csi = jax.lax.complex(frames[..., 0], frames[..., 1])
+        return csi.reshape(len(history), draws, *csi.shape[1:])
+
+    def roll_out(
+        self,
+        variables: Variables,
+        keys: Array | None,
+        memory: Memory,
+        horizon: int,
+        steps: int | None,
+    ) -> Float[Array, "batch horizon antennas subcarriers 2"]:
+        fold_in = jax.vmap(jax.random.fold_in, (0, None))
+
+        def step(memory: Memory, number: Array) -> tuple[Memory, Image]:
+            frame_keys = None if keys is None else fold_in(keys, number)
+            frame = self.next_frame(variables, frame_keys, memory, steps)
+            return self.encode_with(variables, "step", memory, frame), frame
+
+        return jax.lax.scan(step, memory, jnp.arange(horizon))[1].swapaxes(0, 1)
+
+    def activations(self, cells: int, draws: int) -> int:
+        return draws * cells * 4 * self.network.hidden
+
+    def encode(self, variables: Variables, history: Frames) -> Memory:
+        def step(memory: Memory, frame: Image) -> tuple[Memory, None]:
+            return self.encode_with(variables, "step", memory, frame), None
+
+        frames = _to_planes(history).swapaxes(0, 1)
+        empty = self.encode_with(variables, "empty", frames[0])
+        # Recomputing the gates for the gradient takes a fifth of the memory of keeping them.
+        return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), empty, frames)[0]
+
+    def encode_with(self, variables: Variables, method: str, *inputs: Any, **options: Any) -> Any:
+        weights = {"params": variables["params"]["encoder"]}
+        return self.encoder.apply(weights, *inputs, method=method, **options)
+
+    def next_frame(
+        self, variables: Variables, keys: Array | None, memory: Memory, steps: int | None
+    ) -> Image:
+        """Without keys, the frame that the generator makes from the middle of its noise."""
+        latent, mean = self.encode_with(variables, "read", memory)
+        if self.point:
+            return mean
+        noise = jnp.zeros_like(mean)
+        if keys is not None:
+            noise = jax.vmap(lambda key: jax.random.normal(key, mean.shape[1:]))(keys)
+        centre, condition = self._centre_and_condition(latent, mean)
+        network = self._network(variables)
+        return centre + self.method.sample(network, noise, condition, steps or self.method.steps)
+
+    def _centre_and_condition(self, latent: Image, mean: Image) -> tuple[Image, Image]:
+        centre = jax.lax.stop_gradient(mean) if self.prior else jnp.zeros_like(mean)
+        return centre, jnp.concatenate([centre, latent], axis=-1)
+
+    def _network(self, variables: Variables) -> Network:
+        """Both methods run on the residual Y − μ.
+
+        μ-Diffusion shows its generator that residual. μ-MeanFlow's path from μ + ε to Y is the
+        residual's path moved by μ, so its generator gets μ added back.
+        """
+
+        def network(x: Image, times: Array, condition: Image) -> Any:
+            centre, latent = condition[..., :2], condition[..., 2:].astype(self.generator.dtype)
+            x = x + centre if isinstance(self.method, MeanFlow) else x
+            return self.generator.apply(
+                {"params": variables["params"]["generator"]}, x, times, latent
+            )
+
+        return network
+
+
+def _to_planes(csi: Array) -> Array:
+    return PLANE_SCALE * jnp.stack([csi.real, csi.imag], axis=-1)

@@ -1,0 +1,77 @@
+"""The tables and the figure of a forecast evaluation."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jchgen.forecast.evaluation import Evaluation, Result
+from jchgen.report.page import Report, Table, plain_text, short
+
+PICTURE_FILE = "forecast.png"
+HEADINGS = {
+    "nmse_db": "NMSE, dB ↓",
+    "coverage90": "90% coverage",
+    "crps": "CRPS ↓",
+    "rate_crps": "Rate CRPS ↓",
+}
+
+
+def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
+    results = evaluation.runs + evaluation.baselines
+    metrics = {
+        "settings": settings,
+        "test_samples": evaluation.sequences,
+        "runs": _by_name(evaluation.runs),
+        "baselines": _by_name(evaluation.baselines),
+    }
+    summary = (
+        f"{evaluation.sequences:,} sequences with noise added to their histories, against "
+        f"{settings['draws']} draw(s) of each future. The baselines need no training."
+    )
+    snrs = sorted(results[0].scores, reverse=True)
+    tables = [
+        Table.of(f"Input at {snr:g} dB SNR", HEADINGS, {r.name: r.scores[snr] for r in results})
+        for snr in snrs
+    ]
+    with plain_text():
+        figure = Figure(figsize=(10, 7), layout="constrained")
+        (fan, by_frame), (reliability, by_snr) = figure.subplots(2, 2)
+        _draw_fan(fan, evaluation, snrs[0])
+        _draw_errors(by_frame, by_snr, results, snrs)
+        _draw_reliability(reliability, evaluation.runs, snrs[0])
+    return Report("CSI forecasts", summary, metrics, tables, figure)
+
+
+def _by_name(results: list[Result]) -> dict[str, Any]:
+    return {r.name: {f"{snr:g} dB": scores for snr, scores in r.scores.items()} for r in results}
+
+
+def _draw_fan(ax: Axes, evaluation: Evaluation, snr: float) -> None:
+    history, draws = evaluation.example_history.real, evaluation.runs[0].example.real
+    frames = np.arange(len(evaluation.example_truth)) - len(history) + 1
+    fan = ax.plot(frames[len(history) :], draws[:50].T, color="C0", alpha=0.25, linewidth=1)
+    truth = ax.plot(frames, evaluation.example_truth.real, color="k")
+    measured = ax.plot(frames[: len(history)], history, ".", color="C3")
+    labels = ["true", "measured", f"draws of {short(evaluation.runs[0].name)}"]
+    ax.legend([truth[0], measured[0], fan[0]], labels)
+    ax.set(title=f"One coefficient at {snr:g} dB", xlabel="frames ahead", ylabel="real part")
+
+
+def _draw_errors(by_frame: Axes, by_snr: Axes, results: list[Result], snrs: list[float]) -> None:
+    for result in results:
+        errors = result.scores[snrs[0]]["per_frame"]["nmse_db"]
+        by_frame.plot(np.arange(len(errors)) + 1, errors, ".-")
+        by_snr.plot(snrs, [result.scores[snr]["nmse_db"] for snr in snrs], ".-")
+    by_frame.legend(by_frame.lines, [short(result.name) for result in results])
+    by_frame.set(title=f"Error at {snrs[0]:g} dB", xlabel="frames ahead", ylabel="NMSE (dB)")
+    by_snr.set(title="Error over the horizon", xlabel="input SNR (dB)", ylabel="NMSE (dB)")
+
+
+def _draw_reliability(ax: Axes, runs: list[Result], snr: float) -> None:
+    ax.plot([0, 1], [0, 1], "--", color="0.6")
+    for result in runs:
+        if curve := result.scores[snr].get("reliability"):
+            ax.plot(curve["nominal"], curve["covered"], ".-")
+    ax.set(title=f"Reliability at {snr:g} dB", xlabel="nominal coverage", ylabel="true coverage")

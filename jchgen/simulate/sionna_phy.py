@@ -1,0 +1,79 @@
+"""CSI sequences from the 3GPP TR 38.901 models of Sionna PHY."""
+
+import os
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jaxtyping import Complex
+
+from jchgen.base.errors import UserError
+from jchgen.simulate.link import KMH, Link
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+try:
+    from sionna import phy
+    from sionna.phy.channel import tr38901
+except ImportError as error:
+    raise UserError(
+        f"3GPP channels need Sionna PHY ({error}). In jchgen's folder, run: pip install '.[phy]'"
+    ) from error
+
+# Sionna holds every ray at every antenna and frame at once.
+VALUES_PER_CALL = 2**14
+
+Sequences = Complex[np.ndarray, "count frames antennas subcarriers"]
+
+
+def sequences(
+    model: str, link: Link, count: int, frames: int, rng: np.random.Generator
+) -> Sequences:
+    """`model` is a CDL profile's letter, UMi or UMa. There is no path loss."""
+    phy.config.seed = int(rng.integers(2**31))
+    batch = max(VALUES_PER_CALL // (frames * link.antennas), 1)
+    parts = []
+    for size in np.diff([*range(0, count, batch), count]).tolist():
+        if model in ("UMi", "UMa"):
+            gains, delays = _urban(model, link, size)(frames, 1 / link.frame_period_s)
+        else:
+            gains, delays = _cdl(model, link)(size, frames, 1 / link.frame_period_s)
+            # Sionna has one delay spread per call, and delays are proportional to it.
+            delays = delays.numpy() * rng.uniform(*link.delay_spread_ns, (size, 1, 1, 1))
+        over_band = np.exp(-2j * np.pi * np.array(delays)[:, 0, 0, :, None] * link.frequencies())
+        taps = gains.numpy()[:, 0, 0, 0].transpose(0, 3, 1, 2)
+        parts.append(taps @ over_band[:, None].astype(np.complex64))
+    return np.concatenate(parts)
+
+
+def _arrays(link: Link) -> dict[str, Any]:
+    def array(columns: int) -> Any:
+        return tr38901.AntennaArray(1, columns, "single", "V", "omni", link.carrier_hz)
+
+    return {"ut_array": array(1), "bs_array": array(link.antennas), "direction": "downlink"}
+
+
+@cache
+def _cdl(profile: str, link: Link) -> Any:
+    low, high = (speed * KMH for speed in link.speed_kmh)
+    return tr38901.CDL(
+        profile, 1e-9, link.carrier_hz, min_speed=low, max_speed=high, **_arrays(link)
+    )
+
+
+def _urban(model: str, link: Link, users: int) -> Any:
+    """Outdoor users, each dropped at random in a sector of its own."""
+    channel = getattr(tr38901, model)(
+        link.carrier_hz, "low", enable_pathloss=False, enable_shadow_fading=False, **_arrays(link)
+    )
+    low, high = (speed * KMH for speed in link.speed_kmh)
+    channel.set_topology(
+        *phy.channel.gen_single_sector_topology(
+            users,
+            1,
+            model.lower(),
+            indoor_probability=0.0,
+            min_ut_velocity=low,
+            max_ut_velocity=high,
+        )
+    )
+    return channel

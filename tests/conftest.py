@@ -1,0 +1,96 @@
+"""A small analytic site, a run trained on it, and a way to call the command."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from jchgen.cli import main
+from jchgen.cli.train import load_config
+from jchgen.data.dataset import Dataset
+from jchgen.data.npz import write_npz
+from jchgen.radio.panels import Panel, Site
+from jchgen.radio.steering import direct_path
+from jchgen.site.training import train
+
+settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SITE = Site(Panel(2, 4), Panel(1, 2), bs_position=(0.0, 0.0, 10.0), carrier_hz=3.5e9)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_each_program_once(tmp_path_factory):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def site():
+    return SITE
+
+
+@pytest.fixture(scope="session")
+def make_samples():
+    def make(count, seed=0):
+        """Users in front of the BS; those at y < 0 get only a mirror image's path."""
+        rng = np.random.default_rng(seed)
+        positions = rng.uniform((10, -50, 1.5), (80, 50, 1.5), (count, 3)).round(3)
+        los = positions[:, 1] > 0
+        from_bs = positions - SITE.bs_position
+        path = direct_path(SITE, np.where(los[:, None], from_bs, from_bs * (1, -1, 1)))
+        gain = np.exp(2j * np.pi * rng.random(count)) * 1e-2 / np.linalg.norm(from_bs, axis=1)
+        channels = (gain[:, None, None] * path).astype(np.complex64)
+        return {"channels": channels, "positions": positions, "los": los}
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def site_file(tmp_path_factory, make_samples):
+    path = tmp_path_factory.mktemp("data") / "site.npz"
+    write_npz(path, SITE, 400, [make_samples(400)])
+    return path
+
+
+@pytest.fixture(scope="session")
+def small_config():
+    config = load_config("site_fast")
+    network = replace(config.network, width=64, blocks=1, embedding=32)
+    return replace(config, network=network, batch_size=64, steps=1000, validations=1)
+
+
+@pytest.fixture(scope="session")
+def site_run(tmp_path_factory, make_samples, small_config):
+    run = tmp_path_factory.mktemp("runs") / "site"
+    train(small_config, Dataset.in_memory("site", SITE, make_samples(400)), run)
+    return run
+
+
+@pytest.fixture
+def jchgen_command(tmp_path, monkeypatch):
+    """Runs in an empty folder."""
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    return lambda *arguments: main(list(map(str, arguments)))
+
+
+@pytest.fixture
+def refusal(jchgen_command, tmp_path, capsys):
+    """The message of a command that must exit with status 2 and change no file."""
+
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    def run(*arguments):
+        before = files()
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            jchgen_command(*arguments)
+        assert exit_.value.code == 2
+        assert files() == before
+        return capsys.readouterr().err
+
+    return run

@@ -1,0 +1,123 @@
+import json
+import os
+import signal
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import jchgen
+from jchgen import UserError
+from jchgen.data import pipeline
+from jchgen.data.dataset import Dataset, cut
+from jchgen.site.training import train
+from jchgen.training.config import Optimizer, TrainConfig
+from jchgen.training.step import Objective, Stepper
+
+
+@pytest.fixture
+def dataset(site, make_samples):
+    return Dataset("site", site, cut(make_samples(400), 50))
+
+
+@pytest.fixture
+def config(small_config):
+    return replace(small_config, steps=230, validations=0)
+
+
+def fingerprint(run):
+    return jchgen.load(run).fingerprint()
+
+
+def logged_steps(run):
+    return [json.loads(line)["step"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture
+def on_step(monkeypatch):
+    """Arrange for `act(state)` to replace the state when training reaches a step."""
+
+    def arrange(step, act):
+        advance = Stepper.advance
+
+        def watched(self, *arguments):
+            state, figures = advance(self, *arguments)
+            return (act(state) if state.step == step else state), figures
+
+        monkeypatch.setattr(Stepper, "advance", watched)
+
+    return arrange
+
+
+@pytest.mark.parametrize("resident_bytes", [2**30, 0], ids=["resident", "streamed"])
+def test_a_stopped_run_resumes_to_the_same_weights(
+    tmp_path, dataset, config, on_step, monkeypatch, resident_bytes
+):
+    monkeypatch.setattr(pipeline, "RESIDENT_BYTES", resident_bytes)
+    train(config, dataset, tmp_path / "unbroken")
+
+    on_step(137, lambda state: os.kill(os.getpid(), signal.SIGTERM) or state)
+    with pytest.raises(KeyboardInterrupt):
+        train(config, dataset, tmp_path / "run")
+    assert (tmp_path / "run/checkpoints/137").is_dir()
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    train(replace(config, checkpoint_seconds=999), dataset, moved)
+
+    assert fingerprint(moved) == fingerprint(tmp_path / "unbroken")
+    assert logged_steps(moved) == [100, 200, 230]
+    assert list((moved / "tensorboard").glob("events.out.tfevents.*"))
+
+
+def test_many_steps_per_dispatch_learn_the_same(tmp_path, dataset, config):
+    channels = []
+    for steps in (1, 50):
+        train(replace(config, steps=100, steps_per_dispatch=steps), dataset, tmp_path / str(steps))
+        channels.append(jchgen.load(tmp_path / str(steps)).sample([[30.0, 20.0]]))
+    np.testing.assert_allclose(*channels, rtol=1e-2)
+
+
+def test_a_finished_run_is_left_alone(site_run, dataset, small_config):
+    before = fingerprint(site_run), logged_steps(site_run)
+    train(small_config, dataset, site_run)
+    assert (fingerprint(site_run), logged_steps(site_run)) == before
+
+
+def test_another_config_dataset_or_folder_is_refused(site_run, dataset, small_config):
+    slower = replace(small_config.optimizer, learning_rate=1e-5)
+    with pytest.raises(UserError, match=r"another config: optimizer\.learning_rate"):
+        train(replace(small_config, optimizer=slower), dataset, site_run)
+    with pytest.raises(UserError, match="another dataset"):
+        train(small_config, replace(dataset, blocks=dataset.blocks[1:]), site_run)
+    with pytest.raises(UserError, match="not a run folder"):
+        train(small_config, dataset, site_run.parent)
+
+
+def test_divergence_stops_and_keeps_the_last_checkpoint(tmp_path, dataset, config, on_step):
+    def poisoned(state):
+        return state._replace(
+            optimizer=jax.tree.map(lambda x: x * 0 / 0 if x.ndim else x, state.optimizer)
+        )
+
+    on_step(3, poisoned)
+    with pytest.raises(UserError, match="diverged"):
+        train(replace(config, checkpoint_seconds=0), dataset, tmp_path)
+    assert np.isfinite(jchgen.load(tmp_path).sample([[30.0, 20.0]])).all()
+
+
+def test_the_average_follows_its_recurrence_and_the_state_is_donated():
+    def loss(variables, key, batch):
+        return variables["params"]["w"], ({}, {})
+
+    objective = Objective(lambda key: {"params": {"w": jax.numpy.zeros(())}}, loss)
+    stepper = Stepper(objective, TrainConfig(optimizer=Optimizer(1.0, ema_decay=0.5)), 20)
+    initial = jax.jit(stepper.initial_state)()
+    state, _ = stepper.advance(initial, {}, 20)
+
+    expected = 0.0
+    for step in range(1, 21):  # under a constant gradient, Adam moves by its rate each step
+        decay = min(0.5, step / (step + 9))
+        expected = decay * expected + (1 - decay) * -step
+    assert state.variables["params"]["w"] == pytest.approx(-20, rel=1e-4)
+    assert state.average["params"]["w"] == pytest.approx(expected, rel=1e-4)
+    assert initial.variables["params"]["w"].is_deleted()
