@@ -12,6 +12,7 @@ from jchgen.base.errors import UserError, reading
 
 # "x", "X (m)", "x_m", "x [km]", and "# x" as numpy.savetxt writes it.
 AXIS_HEADING = re.compile(r"#?\s*([xyz])(?:[\s_(\[/]+(.+?)[)\]]?)?", re.IGNORECASE)
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 METRES = {"m", "metre", "metres", "meter", "meters"}
 DELIMITERS = "\t;, "
 HEADER_WITHIN_ROWS = 50
@@ -29,7 +30,15 @@ def read_position_table(path: Path) -> Float[np.ndarray, "n coordinates"]:
         rows = [row for row in _rows(lines, delimiter) if row[0] > header_line]
     if not rows:
         raise UserError(f"{path} has a header but no positions.")
-    return np.array([_position(path, row, width, columns) for row in rows])
+    positions = np.array([_position(path, row, width, columns) for row in rows])
+    with_comma = [(line, cells[at]) for line, cells in rows for at in columns if "," in cells[at]]
+    if delimiter != ";" and with_comma and all(THOUSANDS.fullmatch(cell) for _, cell in with_comma):
+        line, cell = with_comma[0]
+        raise UserError(
+            f"{path}, line {line}: the comma in {cell!r} may mark decimals or thousands. "
+            "Save the numbers with a decimal point and no separators."
+        )
+    return positions
 
 
 def _rows(lines: list[str], delimiter: str) -> list[Row]:

@@ -1,6 +1,5 @@
 """Dataset folders: ArrayRecord shards and a JSON manifest. docs/formats.md gives the format."""
 
-import importlib.metadata
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from jchgen.base import files
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import Count, Natural, as_json, differences
+from jchgen.base.version import VERSION
 from jchgen.data.dataset import AXES, Columns, Dataset, Recipe, Timing, cut, rows_per_block
 from jchgen.radio.panels import Site
 
@@ -94,7 +94,7 @@ def read_records(folder: Path) -> Dataset[Any]:
 
 def write_records(folder: Path, recipe: Recipe) -> int:
     """Write the shards that `folder` lacks, then the manifest. Returns the number of rows."""
-    provenance = {"jchgen": importlib.metadata.version("jchgen"), **recipe.provenance}
+    provenance = {"jchgen": VERSION, **recipe.provenance}
     # The first shard comes before the folder, so that a recipe that cannot work leaves nothing.
     first_shard = None if _begun(folder, provenance) else recipe.make_shard(0)
     with files.exclusive(folder):

@@ -1,6 +1,5 @@
 """A run folder: its config, its arrays and its checkpoints. docs/formats.md gives the format."""
 
-import importlib.metadata
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from orbax.checkpoint import v1 as ocp
 from jchgen.base import files
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import as_json, differences
+from jchgen.base.version import VERSION
 from jchgen.training.config import PACING_FIELDS, TrainConfig
 
 FORMAT_VERSION = 1
@@ -64,8 +64,7 @@ def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
 @contextmanager
 def claim(run: Path, task: Task, config: TrainConfig, data: dict[str, Any]) -> Iterator[None]:
     """Hold `run` for training: a new folder, or one with the same config and data."""
-    version = importlib.metadata.version("jchgen")
-    header = RunHeader(FORMAT_VERSION, version, task, as_json(config), json.loads(json.dumps(data)))
+    header = RunHeader(FORMAT_VERSION, VERSION, task, as_json(config), json.loads(json.dumps(data)))
     _refuse_other_content(run, header)  # before the lock, which would leave a file there
     with files.exclusive(run):
         _refuse_other_content(run, header)

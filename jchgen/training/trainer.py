@@ -39,10 +39,9 @@ def fit(
         note(f"{run} is already trained.")
         return
     parameters = sum(leaf.size for leaf in jax.tree.leaves(state.variables["params"]))
-    note(
-        f"{f'Resuming at step {first_step:,} of' if first_step else 'Training for'} "
-        f"{total_steps:,} steps: {parameters:,} parameters on {jax.devices()[0].device_kind}. {advice}".strip()
-    )
+    start = f"Resuming at step {first_step:,} of" if first_step else "Training for"
+    device = jax.devices()[0].device_kind
+    note(f"{start} {total_steps:,} steps: {parameters:,} parameters on {device}. {advice}".strip())
 
     per_dispatch = config.steps_per_dispatch or (1 if on_cpu() else ROUND_STEPS)
     validation_steps = _validation_steps(total_steps, config.validations)

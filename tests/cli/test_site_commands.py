@@ -18,10 +18,11 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_module_form_trains_a_config_file_on_the_built_in_site(tmp_path):
-    flags = ["--steps", "2", "--batch-size", "4", "--network.width", "8", "--validations", "0"]
+    flags = ["--epochs", "1", "--train-size", "200", "--network.width", "8", "--validations", "0"]
     command = [sys.executable, "-m", "jchgen.train", "--config", ROOT / "configs/cfmm.py", *flags]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "Expected time" in result.stderr
+    assert "Training for 2 steps" in result.stderr
+    assert "--config site_fast" in result.stderr
     assert jchgen.load(tmp_path / "runs/cfmm").config.network.width == 8
 
 

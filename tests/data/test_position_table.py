@@ -45,6 +45,7 @@ def test_map_coordinates_keep_their_millimetres(tmp_path):
         ("x,y\n1,2\n3,nan\n", "line 3: 'nan'"),
         ("x,y,z\n1,2,3\n4,5\n", "line 3"),
         ("x,y\n1,5,2,5\n", "line 2: 4 values"),
+        ('x,y\n"1,030",2\n', "decimals or thousands"),
         ("1,2,3,4\n", "2 or 3 numbers"),
     ],
 )

@@ -69,12 +69,14 @@ def test_a_stopped_run_resumes_to_the_same_weights(
     assert list((moved / "tensorboard").glob("events.out.tfevents.*"))
 
 
-def test_many_steps_per_dispatch_learn_the_same(tmp_path, dataset, config):
+def test_many_steps_per_dispatch_learn_the_same(tmp_path, dataset, config, monkeypatch, capsys):
+    monkeypatch.setattr("jchgen.training.trainer.SECONDS_TO_ESTIMATE", 1e-9)
     channels = []
     for steps in (1, 50):
         train(replace(config, steps=100, steps_per_dispatch=steps), dataset, tmp_path / str(steps))
         channels.append(jchgen.load(tmp_path / str(steps)).sample([[30.0, 20.0]]))
     np.testing.assert_allclose(*channels, rtol=1e-2)
+    assert capsys.readouterr().err.count("Expected time") == 2
 
 
 def test_a_finished_run_is_left_alone(site_run, dataset, small_config):
