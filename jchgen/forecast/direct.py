@@ -20,7 +20,7 @@ Cells = Complex[Array, "batch beams taps frames"]
 Offset = tuple[float, float]
 
 ON_GRID = (0.0, 0.0)
-# Two teach the network that its forecast will be averaged with others. More add little.
+# Two teach the network that its forecast will be averaged with others.
 TRAINING_GRIDS = 2
 # A history is too fast if this share of its spectrum's peak stands above the noise, off the band.
 STRAY_SHARE = 0.01

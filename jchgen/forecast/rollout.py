@@ -17,7 +17,7 @@ from jchgen.methods.interface import Loss, Network
 from jchgen.methods.mean_flow import MeanFlow
 from jchgen.nets.attention_unet import AttentionUNet
 from jchgen.nets.conv_lstm import ConvLstm, Image, Memory
-from jchgen.training.config import compute_dtype
+from jchgen.training.config import compute_dtype, on_cpu
 from jchgen.training.step import Variables
 
 PLANE_SCALE = 2**0.5  # unit power becomes unit variance in each plane
@@ -64,7 +64,8 @@ class RolloutConfig(ForecastConfig):
     ) -> Loss:
         """On the next frame only: the paper's algorithm 1."""
         dropout_key, method_key = jax.random.split(key)
-        memory, target = self.encode(variables, history), _to_planes(future[:, 0])
+        # Inside a loop, XLA's CPU back end is 30 times slower at a convolution's weight gradient.
+        memory, target = self.encode(variables, history, unroll=on_cpu()), _to_planes(future[:, 0])
         latent, mean = self.encode_with(
             variables, "read", memory, True, rngs={"dropout": dropout_key}
         )
@@ -116,14 +117,16 @@ class RolloutConfig(ForecastConfig):
     def activations(self, cells: int, draws: int) -> int:
         return draws * cells * 4 * self.network.hidden
 
-    def encode(self, variables: Variables, history: Frames) -> Memory:
+    def encode(self, variables: Variables, history: Frames, unroll: bool = False) -> Memory:
         def step(memory: Memory, frame: Image) -> tuple[Memory, None]:
             return self.encode_with(variables, "step", memory, frame), None
 
         frames = _to_planes(history).swapaxes(0, 1)
         empty = self.encode_with(variables, "empty", frames[0])
-        # Recomputing the gates for the gradient takes a fifth of the memory of keeping them.
-        return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), empty, frames)[0]
+        # The gradient recomputes the gates, which would otherwise fill the memory.
+        return jax.lax.scan(jax.checkpoint(step, prevent_cse=unroll), empty, frames, unroll=unroll)[
+            0
+        ]
 
     def encode_with(self, variables: Variables, method: str, *inputs: Any, **options: Any) -> Any:
         weights = {"params": variables["params"]["encoder"]}

@@ -53,7 +53,7 @@ def train(config: ForecastConfig, dataset: Dataset[Timing] | None, run: Path) ->
         schedule = replace(config, optimizer=replace(config.optimizer, learning_rate=rate))
     direct = isinstance(config, DirectConfig)
     if len(source.validation):
-        validator = Validator(config, source.validation)
+        validator = Validator(config, source.validation, source.total_steps)
         task = replace(
             task, validate=validator.score, calibrate=validator.calibrate if direct else None
         )

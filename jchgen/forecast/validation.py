@@ -14,7 +14,7 @@ from jchgen.forecast.noise import with_noise
 from jchgen.training.step import Variables
 
 VALUES = 2**21
-SCORED_ROWS = 64
+MOST_SCORED_ROWS = 64
 DRAWS = 19  # the fewest whose range is a 90% interval
 
 
@@ -25,14 +25,15 @@ def validation_rows(config: ForecastConfig, grid: tuple[int, int]) -> int:
 class Validator:
     """On sequences with noise over training's range of SNR."""
 
-    def __init__(self, config: ForecastConfig, sequences: History) -> None:
+    def __init__(self, config: ForecastConfig, sequences: History, total_steps: int) -> None:
+        self._scored = min(config.affordable_rows(total_steps, DRAWS), MOST_SCORED_ROWS)
         unit = 1 / np.asarray(root_mean_square(jnp.asarray(sequences[:, : config.history])))
         past, self._future = np.split(sequences * unit, [config.history], axis=1)
         self._history = np.asarray(with_noise(jax.random.key(0), past, config.snr_db))
         self._model = ForecastModel(config, (sequences.shape[2], sequences.shape[3]), {})
 
     def score(self, variables: Variables) -> dict[str, float]:
-        future, draws = self._future[:SCORED_ROWS], self._draws(variables, SCORED_ROWS)
+        future, draws = self._future[: self._scored], self._draws(variables, self._scored)
         scores = metrics.summarise(metrics.per_frame(future, draws, np.ones(len(future))))
         return {name: scores[name] for name in ("nmse_db", "coverage90", "crps")}
 

@@ -128,9 +128,8 @@ class SiteModel:
     ) -> Channels:
         def randomness(key: PRNGKeyArray) -> tuple[Array, Array]:
             noise_key, turn_key = jax.random.split(key)
-            return jax.random.normal(noise_key, self.codec.image_shape), jax.random.uniform(
-                turn_key
-            )
+            noise = jax.random.normal(noise_key, self.codec.image_shape)
+            return noise, jax.random.uniform(turn_key)
 
         noise, turn = jax.vmap(randomness)(keys)
         network: Any = partial(self._network.apply, weights)

@@ -28,6 +28,7 @@ from jchgen.training.run_folder import COPY_BYTES, SPLIT_FILE, TEST_FILE
 from jchgen.training.step import Objective, Variables
 
 MOST_VALIDATION_ROWS = 500
+VALIDATION_DRAWS = 2
 ADVICE_ON_CPU = "The paper's network is meant for a GPU: --config site_fast takes about a minute."
 
 
@@ -53,7 +54,8 @@ def train(config: SiteConfig, dataset: Dataset[Site], run: Path) -> None:
             run_folder.write_arrays(run / stored.MAP_FILE, site_map._asdict())
         _, codec = stored.read_config_and_codec(run)
         note(split.describe(index.usable))
-        validation = index.load(split.validation[:MOST_VALIDATION_ROWS])
+        affordable = config.affordable_rows(total_steps, VALIDATION_DRAWS * config.method.steps)
+        validation = index.load(split.validation[: min(affordable, MOST_VALIDATION_ROWS)])
         feed = Feed(index, split.train, partial(to_batch, codec), config.batch_size, config.seed)
         advice = ADVICE_ON_CPU if on_cpu() and isinstance(config.network, UNet) else ""
         trainer.fit(objective(config, codec, validation), feed, config, total_steps, run, advice)
@@ -86,7 +88,7 @@ def _validator(
     def validate(variables: Variables) -> dict[str, float]:
         nonlocal model
         model = model.with_variables(variables) if model else SiteModel(config, codec, variables)
-        generated = model.sample(samples["positions"], draws=2)
+        generated = model.sample(samples["positions"], draws=VALIDATION_DRAWS)
         scores = metrics.summarise(metrics.per_channel(codec.site, samples["channels"], generated))
         return {name: scores[name] for name in ("cosine", "energy", "rank_w1")}
 

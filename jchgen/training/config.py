@@ -84,6 +84,11 @@ class TrainConfig:
     checkpoint_seconds: NonNegative = 120.0
     """Time between checkpoints, in seconds."""
 
+    def affordable_rows(self, total_steps: int, evaluations_per_row: int) -> int:
+        """As many validation rows as keep a validation cheaper than the training before it."""
+        trained = self.batch_size * total_steps // max(self.validations, 1)
+        return max(trained // evaluations_per_row, 1)
+
     def total_steps(self, samples: int) -> int:
         if self.steps is not None:
             return self.steps
