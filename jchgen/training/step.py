@@ -57,6 +57,10 @@ class Stepper:
         def update(state: State, _: None) -> tuple[State, Figures]:
             return self._update(state, jax.tree.map(lambda x: x[state.step % len(x)], batches))
 
+        # Within a loop, even of one pass, XLA's CPU convolutions have very slow weight gradients.
+        if steps == 1:
+            state, figures = update(state, None)
+            return state, jax.tree.map(lambda value: value[None], figures)
         return jax.lax.scan(update, state, length=steps)
 
     def _update(self, state: State, batch: dict[str, Array]) -> tuple[State, Figures]:
