@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 import tyro
 
 import jchgen
@@ -61,8 +60,8 @@ def _fast(results: Results) -> None:
         seconds = median_seconds(partial(model.predict, histories, draws=draws))
         label = f"jchgen, {draws} draw(s)"
         results.add("forecast_fast", label, horizon_ms=ms, gflop=gflop, per_second=batch / seconds)
-    stream, still = model.stream(), np.ones(GRID, np.complex64)
-    seconds = median_seconds(lambda: stream.push(still), warm_ups=model.config.history)
+    stream, frames = model.stream(), iter(model.config.synthetic.held_out("test", 1, 5000)[0])
+    seconds = median_seconds(lambda: stream.push(next(frames)), 1.0, warm_ups=model.config.history)
     results.add("forecast_fast", "jchgen, stream to NumPy", horizon_ms=1e3 * seconds)
 
 
