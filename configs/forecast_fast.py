@@ -2,7 +2,7 @@
 
     jchgen train --config forecast_fast
 
-It trains in about 3 minutes on 2 CPU cores. docs/benchmarks.md has its scores.
+It trains in about 2 minutes on 2 CPU cores. docs/benchmarks.md has its scores.
 """
 
 from jchgen.forecast.direct import DirectConfig

@@ -14,7 +14,7 @@ PICTURE_FILE = "beams.png"
 GROUPS = {"all": "All users", "los": "With line of sight", "nlos": "Without line of sight"}
 HEADINGS = {
     "cosine": "Cosine ↑",
-    "beam_distance": "Beam distance ↓",
+    "beam_distance": "Beam dist. ↓",
     "beam_distance_wrapped": "Wrapped ↓",
     "rank_w1": "Rank W1 ↓",
     "energy": "Energy ↓",
