@@ -42,6 +42,8 @@ Future = Complex[Array, "batch beams taps horizon"]
 BEAMS, TAPS = 1, 2
 NEIGHBOURS = [(axis, offset) for axis in (BEAMS, TAPS) for offset in (1, -1, 2, -2)]
 LOG_SPECTRUM_RANGE = (-16.0, 4.0)
+# An SNR of 33 dB. Cleaner input would be unlike any in training, and can derail the spectrum.
+NOISE_FLOOR = 5e-4
 zeros = nn.initializers.zeros
 
 
@@ -86,7 +88,8 @@ class DopplerModule(nn.Module):
         band = Band(settings.max_doppler, settings.bins, frames, self.horizon)
         x, noise = band.project(series)
         # The mean over cells is far more exact, unless this cell is clearly noisier than the rest.
-        noise = jnp.maximum(noise.mean(axis=(BEAMS, TAPS), keepdims=True), 0.6 * noise) + 1e-7
+        noise = jnp.maximum(noise.mean(axis=(BEAMS, TAPS), keepdims=True), 0.6 * noise)
+        noise = jnp.maximum(noise, NOISE_FLOOR)
         power = (total(dot(x, x)) + noise) / frames
         x, noise = x * jax.lax.rsqrt(power)[..., None], noise / power
 

@@ -45,6 +45,7 @@ def on_step(monkeypatch):
             state, figures = advance(self, *arguments)
             return (act(state) if state.step == step else state), figures
 
+        watched.lower = advance.lower
         monkeypatch.setattr(Stepper, "advance", watched)
 
     return arrange
