@@ -43,6 +43,10 @@ class Link:
         return (chosen - self.band_subcarriers // 2) * self.subcarrier_spacing_hz
 
     @property
+    def speed_m_per_s(self) -> tuple[float, float]:
+        return self.speed_kmh[0] * KMH, self.speed_kmh[1] * KMH
+
+    @property
     def doppler_per_kmh(self) -> float:
         """In cycles per frame."""
         return KMH * self.carrier_hz / 299_792_458 * self.frame_period_s

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Complex
 
 from jchgen.base.errors import UserError
-from jchgen.simulate.link import KMH, Link
+from jchgen.simulate.link import Link
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 try:
@@ -54,7 +54,7 @@ def _arrays(link: Link) -> dict[str, Any]:
 
 @cache
 def _cdl(profile: str, link: Link) -> Any:
-    low, high = (speed * KMH for speed in link.speed_kmh)
+    low, high = link.speed_m_per_s
     return tr38901.CDL(
         profile, 1e-9, link.carrier_hz, min_speed=low, max_speed=high, **_arrays(link)
     )
@@ -65,7 +65,7 @@ def _urban(model: str, link: Link, users: int) -> Any:
     channel = getattr(tr38901, model)(
         link.carrier_hz, "low", enable_pathloss=False, enable_shadow_fading=False, **_arrays(link)
     )
-    low, high = (speed * KMH for speed in link.speed_kmh)
+    low, high = link.speed_m_per_s
     channel.set_topology(
         *phy.channel.gen_single_sector_topology(
             users,

@@ -45,12 +45,13 @@ def train(config: SiteConfig, dataset: Dataset[Site], run: Path) -> None:
 
     with run_folder.claim(run, stored.TASK, config, data):
         if not (run / stored.MAP_FILE).exists():
-            for name, rows in ((TEST_FILE, split.test), (stored.TRAIN_FILE, split.train)):
-                samples = index.load(rows[:most_copied])
+            test_copy = index.load(split.test[:most_copied])
+            train_copy = index.load(split.train[:most_copied])
+            for name, samples in ((TEST_FILE, test_copy), (stored.TRAIN_FILE, train_copy)):
                 write_npz(run / name, dataset.info, row_count(samples), [samples])
             seen = {"train_positions": index.positions[split.train]}
             run_folder.write_arrays(run / SPLIT_FILE, vars(split) | seen)
-            site_map = SiteMap.fit(dataset.info, index.load(split.train[:most_copied]))
+            site_map = SiteMap.fit(dataset.info, train_copy)
             run_folder.write_arrays(run / stored.MAP_FILE, site_map._asdict())
         _, codec = stored.read_config_and_codec(run)
         note(split.describe(index.usable))
