@@ -17,9 +17,9 @@ import tyro
 
 import jchgen
 from benchmarks.timing import Results, median_seconds
-from jchgen.cli.train import load_config
 from jchgen.forecast.model import initial_variables
 from jchgen.forecast.rollout import RolloutConfig, Sizes
+from jchgen.tasks import load_config
 from jchgen.training.config import on_cpu
 
 GRID = (16, 16)

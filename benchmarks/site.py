@@ -17,7 +17,6 @@ import numpy as np
 import tyro
 
 from benchmarks.timing import Results, median_seconds, peak_flops
-from jchgen.cli.train import load_config
 from jchgen.data import pipeline
 from jchgen.data.dataset import Columns, Recipe, concatenate, row_count
 from jchgen.data.records import read_records, write_records
@@ -28,6 +27,7 @@ from jchgen.site.model import SiteModel, initial_variables
 from jchgen.site.site_map import SiteMap
 from jchgen.site.synthesis import synthesise
 from jchgen.site.training import objective, to_batch
+from jchgen.tasks import load_config
 from jchgen.training.config import on_cpu
 from jchgen.training.step import Stepper
 

@@ -1,25 +1,80 @@
-"""Learn wireless channels: generate a site's from a few hundred, or predict CSI."""
+"""Learn wireless channels: generate a site's from a few hundred, or predict CSI.
+
+Imports are late throughout, so that `jchgen --help` does not load JAX.
+"""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jchgen.base.errors import UserError
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from jchgen.data.dataset import Dataset
     from jchgen.forecast.model import ForecastModel
     from jchgen.site.model import SiteModel
 
-__all__ = ["UserError", "load"]
+__all__ = ["UserError", "fit", "from_arrays", "load", "read", "save"]
 
 
 def load(run: str | Path) -> SiteModel | ForecastModel:
     """The model in a run folder, at its latest checkpoint; or the predictor "pretrained"."""
-    # Late, so that `jchgen --help` does not load JAX.
     from jchgen.forecast.model import TASK, ForecastModel
     from jchgen.site.model import SiteModel
-    from jchgen.training.run_folder import locate, read_header
+    from jchgen.training.run_files import locate
+    from jchgen.training.run_folder import read_header
 
     folder = locate(run)
     return (ForecastModel if read_header(folder).task == TASK else SiteModel).load(folder)
+
+
+def read(path: str | Path, **flags: Any) -> Dataset[Any]:
+    """A dataset folder or a file. `flags` are those of `jchgen convert`: bs_panel=(4, 8), ..."""
+    from jchgen.data.flags import FileFlags
+    from jchgen.data.sources import open_dataset
+
+    return open_dataset(Path(path), FileFlags.of(flags))
+
+
+def from_arrays(
+    channels: ArrayLike,
+    positions: ArrayLike | None = None,
+    los: ArrayLike | None = None,
+    **flags: Any,
+) -> Dataset[Any]:
+    """A site from channels [N, ue, bs] and positions; without positions, CSI sequences.
+
+    `flags` are those of `jchgen convert`, such as bs_panel=(4, 8), antenna_order="sionna".
+    """
+    from jchgen.data.flags import FileFlags
+    from jchgen.data.sources import dataset_of_arrays
+
+    return dataset_of_arrays(channels, positions, los, FileFlags.of(flags))
+
+
+def save(
+    dataset: Dataset[Any], out: str | Path, *, out_order: str | None = None, overwrite: bool = False
+) -> None:
+    """Write an .npz file, a .mat file or a dataset folder, as `jchgen convert` does."""
+    from jchgen.data.conversion import convert
+    from jchgen.data.outputs import check_output
+
+    check_output(Path(out), overwrite)
+    convert(dataset, Path(out), out_order)
+
+
+def fit(
+    dataset: Dataset[Any], workdir: str | Path, config: str | None = None, **settings: Any
+) -> SiteModel | ForecastModel:
+    """Train or resume, as `jchgen train` does. `settings` replace the config's fields."""
+    from jchgen import tasks
+    from jchgen.data.dataset import Timing
+
+    defaults = tasks.load_config(config or tasks.default_config(isinstance(dataset.info, Timing)))
+    length: dict[str, Any] = {"steps": None} if "epochs" in settings else {}
+    tasks.train(replace(defaults, **length | settings), dataset, Path(workdir))
+    return load(workdir)

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import settings
 
 from jchgen.cli import main
-from jchgen.cli.train import load_config
 from jchgen.data.dataset import Dataset
 from jchgen.data.npz import write_npz
 from jchgen.radio.panels import Panel, Site
 from jchgen.radio.steering import direct_path
 from jchgen.site.training import train
+from jchgen.tasks import load_config
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -1,5 +1,7 @@
 """The manual's Python examples run."""
 
+import itertools
+import os
 import re
 import shutil
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jchgen.cli.train import load_config
+from jchgen.tasks import load_config
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -17,8 +19,39 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def example(page):
-    return re.search(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+def example(page, number=0):
+    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[number]
+
+
+def require(module):
+    """A user's machine may lack it; CI may not."""
+    if not os.environ.get("CI"):
+        pytest.importorskip(module)
+
+
+def test_own_data(make_samples):
+    exec(example("own-data.md"), names := make_samples(50))
+    np.testing.assert_array_equal(names["arrays"]["channels"], names["channels"])
+    assert names["model"].sample(names["positions"]).shape == (50, 2, 8)
+
+
+def test_sionna_link(site_run):
+    require("sionna.phy")
+    shutil.copytree(site_run, "runs/site")
+    exec(example("outputs.md"), names := {})
+    assert names["errors"][-40] > 0.3 > names["errors"][-20] > names["errors"][20] == 0
+
+
+def test_pytorch_loaders(site_run, site_file):
+    require("torch")
+    shutil.copytree(site_run, "runs/site")
+    shutil.copy(site_file, "channels.npz")
+    exec(example("outputs.md", 1), names := {})
+    assert [len(channels) for channels, _ in names["from_file"]] == [256, 144]
+    (first, _), (second, _) = itertools.islice(names["endless"], 2)
+    assert first.shape == (256, 2, 8)
+    assert first.is_complex()
+    assert not (first == second).any()
 
 
 def test_generate(site_run):

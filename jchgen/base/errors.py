@@ -11,9 +11,15 @@ class UserError(ValueError):
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
-    """Name `path` in any failure to parse it: parsers raise many types, and seldom name it."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the path.")
+    with parsing(path, kind):
+        yield
+
+
+@contextmanager
+def parsing(path: Path, kind: str) -> Iterator[None]:
+    """Name `path` in any failure to parse it: parsers raise many types, and seldom name it."""
     try:
         yield
     except UserError:

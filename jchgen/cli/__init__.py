@@ -11,12 +11,15 @@ COMMANDS = {
     "sample": "Generate channels from a run",
     "predict": "Forecast CSI from its history",
     "evaluate": "Score runs beside simple baselines",
+    "convert": "Bring in another tool's file, or write a dataset in another form",
+    "inspect": "Summarise and draw a dataset, a file or a run",
     "export site": "Ray-trace a site with Sionna RT into a dataset folder",
     "export cdl": "Write CSI sequences from Sionna's 3GPP models to a dataset folder",
+    "export stochastic": "Write 3GPP UMi or UMa channels for a site's BS, panels and positions",
 }
 USAGE = "\n".join(
     ["usage: jchgen COMMAND [--help]", ""]
-    + [f"  {command:<13}{summary}" for command, summary in COMMANDS.items()]
+    + [f"  {command:<19}{summary}" for command, summary in COMMANDS.items()]
     + ["", "example: jchgen train && jchgen sample runs/site_fast --count 1000 --out channels.npz"]
 )
 

@@ -12,7 +12,8 @@ from jchgen.base import files
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, Natural, checked
-from jchgen.cli.parsing import parse
+from jchgen.cli.parsing import Flat, parse
+from jchgen.data.flags import FileFlags
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,10 @@ class Arguments:
     """One or more run folders of one task, or `pretrained`."""
     out: Path
     """The folder for metrics.json, report.html and the figure."""
+    file: Flat[FileFlags]
+    """How to read --data, where the file does not say."""
     data: Path | None = None
-    """A dataset folder or an .npz file. None: the first run's test split, or simulated CSI."""
+    """A dataset folder or an array file. None: the first run's test split, or simulated CSI."""
     draws: Annotated[int, Gt(0), Le(256)] | None = None
     """Draws per sample. None: 1 for a site (2 or more add the energy score), 30 for a forecast."""
     steps: tuple[Count, ...] = ()
@@ -45,9 +48,11 @@ def run(arguments: list[str]) -> None:
     if not given.runs:
         raise UserError("Name at least one run folder.")
 
-    from jchgen.data.sources import open_dataset
+    from jchgen.data.dataset import KINDS
+    from jchgen.data.sources import open_if_given
     from jchgen.report.page import METRICS_FILE, PAGE_FILE
-    from jchgen.training.run_folder import locate, read_header
+    from jchgen.training.run_files import locate
+    from jchgen.training.run_folder import read_header
 
     if given.out.is_file():
         raise UserError(f"--out {given.out} is a file. Name a folder.")
@@ -64,7 +69,7 @@ def run(arguments: list[str]) -> None:
     if not given.overwrite:
         names = (METRICS_FILE, PAGE_FILE, layout.PICTURE_FILE)
         files.refuse_overwrite(*(given.out / name for name in names))
-    data = open_dataset(given.data) if given.data else None
+    data = open_if_given(given.data, given.file, KINDS[task])
     report = layout.make_report(evaluation.evaluate(runs, data, **settings), settings)
     report.write(given.out, layout.PICTURE_FILE)
     report.print_tables()

@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
-
-import tyro
 
 from jchgen.base.console import note
-from jchgen.cli.parsing import parse
+from jchgen.cli.parsing import Flat, parse
 from jchgen.simulate.sequence_export import SequenceExport, export_sequences
 
 
@@ -20,7 +17,7 @@ class Arguments:
 
     out: Path
     """The dataset folder to write."""
-    settings: Annotated[SequenceExport, tyro.conf.arg(name="")]
+    settings: Flat[SequenceExport]
 
 
 def run(arguments: list[str]) -> None:

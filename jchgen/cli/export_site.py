@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import tyro
 
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
-from jchgen.cli.parsing import parse, peek
+from jchgen.cli.parsing import Flat, parse, peek
 from jchgen.simulate.scenario import PRESETS, Scenario
 
 
@@ -21,7 +20,7 @@ class Arguments:
 
     out: Path
     """The dataset folder to write."""
-    scenario: Annotated[Scenario, tyro.conf.arg(name="")]
+    scenario: Flat[Scenario]
     preset: str | None = None
     """Take the defaults from a scenario of the paper: 28ghz_los, 3p5ghz_los or 3p5ghz_mixed."""
 

@@ -1,13 +1,15 @@
 """Flags from dataclasses, through tyro."""
 
 import argparse
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import tyro
 
 from jchgen.base.errors import UserError
 
 T = TypeVar("T")
+Flat = Annotated[T, tyro.conf.arg(name="")]
+"""A dataclass whose fields are flags without a prefix."""
 
 
 def parse(command: str, schema: type[T], arguments: list[str], default: T | None = None) -> T:
@@ -18,6 +20,12 @@ def parse(command: str, schema: type[T], arguments: list[str], default: T | None
         default=tyro.MISSING_NONPROP if default is None else default,
         config=(tyro.conf.AvoidSubcommands,),
     )
+
+
+def peek_all(schema: type[T], arguments: list[str]) -> T:
+    """Some of the flags, when they decide what the others are."""
+    given = [word for word in arguments if word not in ("-h", "--help")]
+    return tyro.cli(schema, prog="jchgen", args=given, return_unknown_args=True)[0]
 
 
 def peek(flag: str, arguments: list[str]) -> str | None:

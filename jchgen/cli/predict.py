@@ -8,7 +8,8 @@ import tyro
 
 from jchgen.base.console import note
 from jchgen.base.settings import Count, Natural, checked
-from jchgen.cli.parsing import parse
+from jchgen.cli.parsing import Flat, parse
+from jchgen.data.flags import FileFlags, SequenceFlags
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,11 @@ class Arguments:
     run: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
     """A run folder, or `pretrained`."""
     history: Path
-    """Complex CSI [N, frames, antennas, subcarriers]: an .npz with `csi`, an .npy, or a folder."""
+    """Complex CSI [N, frames, antennas, subcarriers]: a dataset folder, or an array file."""
     out: Path
     """An .npz file, a .mat file, or a dataset folder, which resumes if it is unfinished."""
+    file: Flat[SequenceFlags]
+    """How to read --history, where the file does not say."""
     draws: Count = 30
     """Trajectories per sequence, at most 1,000. Their mean is the best single forecast."""
     horizon: Count | None = None
@@ -39,15 +42,16 @@ class Arguments:
 def run(arguments: list[str]) -> None:
     given = checked(parse("predict", Arguments, arguments))
 
+    from jchgen.data.dataset import Timing
     from jchgen.data.outputs import check_output
     from jchgen.data.sources import open_dataset
 
     check_output(given.out, given.overwrite)
-    histories = open_dataset(given.history)
+    histories = open_dataset(given.history, FileFlags(**vars(given.file)), Timing)
 
     from jchgen.forecast.model import ForecastModel
     from jchgen.forecast.prediction import write_forecasts
-    from jchgen.training.run_folder import locate
+    from jchgen.training.run_files import locate
 
     write_forecasts(
         ForecastModel.load(locate(given.run)),

@@ -24,7 +24,9 @@ class Arguments:
     out: Path
     """An .npz file, a .mat file, or a dataset folder, which resumes if it is unfinished."""
     positions: Path | None = None
-    """Positions in metres: a table with columns x, y and perhaps z, an .npy or an .npz."""
+    """Positions in metres: a table with columns x, y and perhaps z, a dataset or an array file."""
+    positions_variable: str | None = None
+    """The array of positions in that file, if its name is unusual."""
     count: Count | None = None
     """In place of --positions, this many random ones near the training users."""
     draws: Draws | None = None
@@ -33,6 +35,8 @@ class Arguments:
     """Network evaluations per channel. None: as the run's config says."""
     seed: Natural = 0
     """Seed of the positions and the channels."""
+    out_order: str | None = None
+    """Antenna order of an .npz or .mat, such as sionna. None: that of the training data."""
     overwrite: bool = False
     """Replace an existing .npz or .mat file."""
 
@@ -46,13 +50,22 @@ def run(arguments: list[str]) -> None:
     from jchgen.data.sources import read_positions
 
     check_output(given.out, given.overwrite)
-    positions = read_positions(given.positions) if given.positions else given.count
+    listed = given.positions
+    positions = read_positions(listed, given.positions_variable) if listed else given.count
     assert positions is not None
 
     from jchgen.site.model import SiteModel
     from jchgen.site.synthesis import synthesise
-    from jchgen.training.run_folder import locate
+    from jchgen.training.run_files import locate
 
     model = SiteModel.load(locate(given.run))
-    synthesise(model, positions, given.out, draws=given.draws, steps=given.steps, seed=given.seed)
-    note(f"Wrote {given.out}.")
+    order = synthesise(
+        model,
+        positions,
+        given.out,
+        draws=given.draws,
+        steps=given.steps,
+        seed=given.seed,
+        antenna_order=given.out_order,
+    )
+    note(f"Wrote {given.out}, with antennas in the order {order}.")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from jaxtyping import Complex, Float, Shaped
+from jaxtyping import Bool, Complex, Float, Shaped
 
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Positive
+from jchgen.radio.antenna_order import to_order
 from jchgen.radio.panels import Site
 
 Columns = dict[str, np.ndarray]
@@ -23,6 +24,8 @@ AXES = {
 BLOCK_BYTES = 2**18
 SHARD_BYTES = 2**26
 MAX_COORDINATE_M = 1e9
+# The site paper's, for data without z.
+ASSUMED_HEIGHT_M = 1.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class Timing:
 
     frame_period_s: Positive | None = None
 
+
+KINDS: dict[str, type] = {"site": Site, "forecast": Timing}
+"""The kind of data that each task takes."""
 
 Info = TypeVar("Info", bound=Site | Timing, covariant=True)
 
@@ -45,11 +51,32 @@ class Dataset(Generic[Info]):
     def in_memory(cls, name: str, info: Any, columns: Columns) -> "Dataset[Info]":
         return cls(name, info, cut(columns, rows_per_block(columns)))
 
+    def arrays(self, antenna_order: str | None = None) -> Columns:
+        """All rows, under the keys of an `.npz`. None: antennas in the order that they came in."""
+        columns = concatenate(self.blocks)
+        if isinstance(self.info, Site):
+            order = antenna_order or self.info.antenna_order
+            columns["channels"] = to_order(self.info, columns["channels"], order)
+        return columns
+
     def of_kind(self, kind: type[Any]) -> "Dataset[Any]":
         if not isinstance(self.info, kind):
             names = {Site: "a site's channels", Timing: "CSI sequences"}
             raise UserError(f"{self.name} holds {names[type(self.info)]}, not {names[kind]}.")
         return self
+
+
+class LazyBlocks(Sequence[Columns]):
+    """Blocks that are read each time that they are asked for."""
+
+    def __init__(self, reads: Sequence[Callable[[], Columns]]) -> None:
+        self._reads = reads
+
+    def __len__(self) -> int:
+        return len(self._reads)
+
+    def __getitem__(self, index: int) -> Columns:  # type: ignore[override]
+        return self._reads[index]()
 
 
 @dataclass(frozen=True)
@@ -92,6 +119,22 @@ def concatenate(blocks: Iterable[Columns]) -> Columns:
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
+def one_row_per_draw(columns: Columns) -> Columns:
+    """Turn a first column [N, K, ...] into N·K rows, and repeat the others to match."""
+    (key, signal), *others = columns.items()
+    if signal.ndim == 1 + len(AXES[key]):
+        return columns
+    repeated = {name: column.repeat(signal.shape[1], axis=0) for name, column in others}
+    return {key: signal.reshape(-1, *signal.shape[2:]), **repeated}
+
+
+def has_signal(columns: Columns) -> Bool[np.ndarray, " n"]:
+    """False for a user without a path, or a sequence with a frame of zeros."""
+    signal = columns["csi" if "csi" in columns else "channels"]
+    frames: Any = (np.ascontiguousarray(signal).view(np.float32) != 0).any(axis=(-2, -1))
+    return frames.all(axis=1) if "csi" in columns else frames
+
+
 def require_finite(what: str, values: Shaped[np.ndarray, "n ..."], first_row: int = 0) -> None:
     finite = np.isfinite(values)
     if not finite.all():
@@ -99,26 +142,31 @@ def require_finite(what: str, values: Shaped[np.ndarray, "n ..."], first_row: in
         raise UserError(f"{what} has a NaN or infinite value in row {row} (counting from 0).")
 
 
-def as_positions(what: str, values: Any) -> Float[np.ndarray, "n coordinates"]:
+def as_positions(what: str, values: Any, first_row: int = 0) -> Float[np.ndarray, "n coordinates"]:
     """Checked positions in float64, which keeps map coordinates exact."""
     values = np.asarray(values)
     if values.dtype.kind not in "fiu":
         raise UserError(f"{what} must be real numbers in metres, not {values.dtype}.")
     if values.ndim != 2 or values.shape[1] not in (2, 3) or not len(values):
         raise UserError(f"{what} has shape {values.shape}; expected [N, 2] or [N, 3], N ≥ 1.")
-    require_finite(what, values)
-    values = values.astype(np.float64, copy=False)
+    require_finite(what, values, first_row)
+    values = values.astype(np.float64, order="C", copy=False)
     if abs(values).max() > MAX_COORDINATE_M:
         raise UserError(f"{what} has a coordinate past the limit of {MAX_COORDINATE_M:g} m.")
     return values
 
 
-def as_complex(what: str, values: np.ndarray) -> Complex[np.ndarray, "n ..."]:
+def with_height(positions: Float[np.ndarray, "n coordinates"]) -> Float[np.ndarray, "n 3"]:
+    missing = 3 - positions.shape[1]
+    return np.pad(positions, ((0, 0), (0, missing)), constant_values=ASSUMED_HEIGHT_M)
+
+
+def as_complex(what: str, values: np.ndarray, first_row: int = 0) -> Complex[np.ndarray, "n ..."]:
     if values.dtype.kind != "c":
         raise UserError(f"{what} must be complex, not {values.dtype}.")
     with np.errstate(over="ignore"):
-        values = values.astype(np.complex64, copy=False)
-    require_finite(what, values)
+        values = values.astype(np.complex64, order="C", copy=False)
+    require_finite(what, values.view(np.float32), first_row)
     return values
 
 

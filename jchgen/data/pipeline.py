@@ -21,6 +21,7 @@ from jchgen.data.dataset import (
     Columns,
     Dataset,
     concatenate,
+    has_signal,
     require_finite,
     row_count,
     signal_key,
@@ -53,12 +54,11 @@ class Index:
             starts.append(starts[-1] + rows)
             # A view would keep the whole record alive.
             positions.append(block.get("positions", np.empty((rows, 0))).copy())
-            usable.append(block[key].any(axis=(-2, -1)).reshape(rows, -1).all(axis=1))
+            usable.append(has_signal(block))
         if not starts[-1]:
             raise UserError(f"{dataset.name} is empty.")
         self.positions = np.concatenate(positions)
         self.usable = np.concatenate(usable)
-        """False for a user without a path, or a sequence with a frame of zeros."""
         self.row_shape, self.row_bytes = block[key].shape[1:], block[key][0].nbytes
         self.fingerprint = f"{starts[-1]}-" + "".join(f"{crc:08x}" for crc in checksums.values())
         self.starts = np.array(starts)

@@ -16,7 +16,7 @@ from jchgen.base.version import VERSION
 from jchgen.data.dataset import AXES, Columns, Dataset, Recipe, Timing, cut, rows_per_block
 from jchgen.radio.panels import Site
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"
 

@@ -13,13 +13,15 @@ from jaxtyping import Complex
 from jchgen.base.console import note, progress
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Dataset, Timing, concatenate
-from jchgen.data.npz import read_arrays, read_npz
+from jchgen.data.npz import read_arrays
+from jchgen.data.sources import open_dataset
 from jchgen.data.windows import Windows
 from jchgen.forecast import baselines, metrics
 from jchgen.forecast.model import ForecastModel, History
 from jchgen.forecast.noise import with_noise
 from jchgen.training.inference import variants
-from jchgen.training.run_folder import SPLIT_FILE, TEST_FILE, locate, read_header
+from jchgen.training.run_files import SPLIT_FILE, TEST_FILE, locate
+from jchgen.training.run_folder import read_header
 
 DEFAULT_DRAWS = 30
 MOST_TEST_VALUES = 2**25
@@ -165,4 +167,4 @@ def _held_out(
         raise UserError(f"{folders[source]} held out no sequences. Give other ones with --data.")
     if any(set(test) != set(tests[0]) for test in tests):
         raise UserError("These runs split one dataset differently. Give new sequences with --data.")
-    return Windows(read_npz(folders[source] / TEST_FILE), frames)
+    return Windows(open_dataset(folders[source] / TEST_FILE), frames)

@@ -19,7 +19,8 @@ from jchgen.forecast.config import DrawKeys, Draws, ForecastConfig, Frames
 from jchgen.forecast.direct import DirectConfig
 from jchgen.forecast.rollout import RolloutConfig
 from jchgen.training.inference import draw_key, fingerprint, full_batch, in_batches, whole
-from jchgen.training.run_folder import CONFIG_FILE, Checkpoints, Task, read_header
+from jchgen.training.run_files import CONFIG_FILE
+from jchgen.training.run_folder import Checkpoints, Task, read_header
 from jchgen.training.step import Variables
 
 TASK: Task = "forecast"

@@ -24,7 +24,7 @@ from jchgen.forecast.validation import Validator, validation_rows
 from jchgen.methods.interface import Loss
 from jchgen.training import run_folder, trainer
 from jchgen.training.config import on_cpu
-from jchgen.training.run_folder import COPY_BYTES, SPLIT_FILE, TEST_FILE
+from jchgen.training.run_files import COPY_BYTES, SPLIT_FILE, TEST_FILE, locate
 from jchgen.training.step import Objective, Variables
 
 MOST_TOO_FAST = 0.05
@@ -130,7 +130,7 @@ def _require_within_band(config: ForecastConfig, name: str, sequences: History) 
 
 
 def _weights_of(run: str, task: Objective) -> Variables:
-    variables = ForecastModel.load(run_folder.locate(run)).variables
+    variables = ForecastModel.load(locate(run)).variables
     ours = jax.eval_shape(task.initialise, jax.random.key(0))
     if jax.tree.map(jnp.shape, variables) != jax.tree.map(jnp.shape, ours):
         raise UserError(

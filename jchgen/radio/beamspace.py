@@ -9,18 +9,18 @@ from jchgen.radio.panels import Panel, Site
 
 
 def to_beams(site: Site, channels: Complex[Any, "*batch ue bs"]) -> Complex[Any, "*batch ue bs"]:
-    """Beams are numbered like antennas: vertical beam + rows × horizontal beam, in FFT order."""
-    return _both_sides(_codebook(site.ue_panel), channels, _codebook(site.bs_panel))
+    """Beams are numbered like antennas, in FFT order. Polarisations stay apart."""
+    return _both_sides(codebook(site.ue_panel), channels, codebook(site.bs_panel))
 
 
 def to_antennas(site: Site, beams: Complex[Any, "*batch ue bs"]) -> Complex[Any, "*batch ue bs"]:
-    return _both_sides(_codebook(site.ue_panel).conj(), beams, _codebook(site.bs_panel).conj())
+    return _both_sides(codebook(site.ue_panel).conj(), beams, codebook(site.bs_panel).conj())
 
 
-def _codebook(panel: Panel) -> Complex[np.ndarray, "antennas antennas"]:
+def codebook(panel: Panel) -> Complex[np.ndarray, "antennas antennas"]:
     """Symmetric and unitary, so its conjugate is its inverse."""
     columns, rows = (np.fft.fft(np.eye(n), norm="ortho") for n in (panel.columns, panel.rows))
-    return np.kron(columns, rows)
+    return np.kron(np.eye(panel.polarisations), np.kron(columns, rows))
 
 
 def _both_sides(

@@ -7,25 +7,37 @@ from jaxtyping import Float
 
 from jchgen.base.settings import Count, Positive, Vector
 
-SPACING_WAVELENGTHS = 0.5
+MAX_ANTENNAS = 4096
+OUR_ORDER = "sionna"
 
 
 @dataclass(frozen=True)
 class Panel:
-    """A planar array in the y-z plane, facing +x. Antenna = row + rows × column, top row first."""
+    """A planar array in the y-z plane, facing +x.
+
+    Antenna = row + rows × (column + columns × polarisation), top row first.
+    """
 
     rows: Count
     columns: Count
+    polarisations: Count = 1
+    spacing: tuple[Positive, Positive] = (0.5, 0.5)
+    """Between rows and between columns, in wavelengths."""
+
+    def __str__(self) -> str:
+        dual = ", dual-polarised" if self.polarisations > 1 else ""
+        spaced = f", spaced {self.spacing}" if self.spacing != Panel.spacing else ""
+        return f"{self.rows}×{self.columns}{dual}{spaced}"
 
     @property
     def size(self) -> int:
-        return self.rows * self.columns
+        return self.rows * self.columns * self.polarisations
 
     def offsets(self) -> Float[np.ndarray, "antennas 3"]:
         """Each antenna's place relative to the panel's centre, in wavelengths."""
-        column, row = np.divmod(np.arange(self.size), self.rows)
+        column, row = np.divmod(np.arange(self.size) % (self.rows * self.columns), self.rows)
         y, z = column - (self.columns - 1) / 2, (self.rows - 1) / 2 - row
-        return SPACING_WAVELENGTHS * np.stack([np.zeros(self.size), y, z], axis=-1)
+        return np.stack([np.zeros(self.size), y * self.spacing[1], z * self.spacing[0]], axis=-1)
 
 
 @dataclass(frozen=True)
@@ -38,10 +50,18 @@ class Site:
     bs_orientation_deg: Vector = (0.0, 0.0, 0.0)
     """Yaw about z, pitch about y (positive tilts down) and roll about x: TR 38.901, eq. 7.1-4."""
     carrier_hz: Positive | None = None
+    antenna_order: str = OUR_ORDER
+    """The user's, which outputs return to. Within jchgen, channels are always in ours."""
 
     @property
     def channel_shape(self) -> tuple[int, int]:
         return self.ue_panel.size, self.bs_panel.size
+
+    @property
+    def by_polarisation(self) -> tuple[int, int, int, int]:
+        """A channel's shape with each panel's axis split into polarisations and places."""
+        ue, bs = self.ue_panel, self.bs_panel
+        return ue.polarisations, ue.rows * ue.columns, bs.polarisations, bs.rows * bs.columns
 
     def bs_offsets(self) -> Float[np.ndarray, "antennas 3"]:
         """The BS antennas' places in the scene's axes, in wavelengths."""

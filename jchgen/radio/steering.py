@@ -31,8 +31,10 @@ def direct_path(site: Site, from_bs: Float[Any, "*batch 3"]) -> Complex[Any, "*b
 
 
 def is_dominated(
-    channels: Complex[Any, "n ue bs"], path: Complex[Any, "n ue bs"]
+    site: Site, channels: Complex[Any, "n ue bs"], path: Complex[Any, "n ue bs"]
 ) -> Bool[Any, " n"]:
     """For each channel, whether the unit-modulus `path` holds `DOMINANT_SHARE` of its power."""
     aligned = channels * path.conj()
-    return abs(aligned.mean((1, 2))) ** 2 > DOMINANT_SHARE * (abs(aligned) ** 2).mean((1, 2))
+    # Each pair of polarisations has a gain of its own.
+    along = abs(aligned.reshape(-1, *site.by_polarisation).mean((2, 4))) ** 2
+    return along.mean((1, 2)) > DOMINANT_SHARE * (abs(aligned) ** 2).mean((1, 2))

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jchgen.forecast.evaluation import Evaluation, Result
-from jchgen.report.page import Report, Table, plain_text, short
+from jchgen.report.drawing import plain_text, short
+from jchgen.report.page import Report, Table
 
 PICTURE_FILE = "forecast.png"
 HEADINGS = {

@@ -2,13 +2,11 @@
 
 import base64
 import io
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
 import rich.console
 import rich.table
 from matplotlib.figure import Figure
@@ -67,12 +65,3 @@ class Report:
             for row in table.rows:
                 printed.add_row(*row)
             console.print(printed, "")
-
-
-def plain_text() -> AbstractContextManager[None]:
-    """For drawing: runs are named by users, whose dollar signs are not mathematics."""
-    return matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
-
-
-def short(name: str) -> str:
-    return name if len(name) <= 22 else "…" + name[-21:]

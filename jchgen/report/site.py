@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
 from jchgen.data.dataset import row_count
-from jchgen.report.page import Report, Table, plain_text, short
+from jchgen.report.drawing import draw_beam_power, plain_text, short
+from jchgen.report.page import Report, Table
 from jchgen.site.evaluation import Evaluation, Result
 from jchgen.site.metrics import beam_profile, effective_rank
 
@@ -70,11 +70,7 @@ def _draw_beams(figure: SubFigure, evaluation: Evaluation, shown: list[Result]) 
     for row_axes, (name, profiles) in zip(axes, rows, strict=True):
         row_axes[0].set_ylabel(short(name), rotation=0, ha="right", va="center")
         for ax, profile in zip(row_axes, profiles, strict=True):
-            grid = np.fft.fftshift(profile.reshape(site.bs_panel.columns, -1).T)
-            image = ax.imshow(
-                10 * np.log10(grid / grid.max() + 1e-9), vmin=-25, vmax=0, aspect="auto"
-            )
-            ax.set(xticks=[], yticks=[])
+            image = draw_beam_power(ax, site, profile)
     for number, (ax, row) in enumerate(zip(axes[0], examples, strict=True), 1):
         sight = (", LoS" if test["los"][row] else ", NLoS") if "los" in test else ""
         ax.set_title(f"user {number}{sight}")

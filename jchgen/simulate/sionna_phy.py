@@ -1,17 +1,19 @@
-"""CSI sequences from the 3GPP TR 38.901 models of Sionna PHY."""
+"""CSI sequences and site channels from the 3GPP TR 38.901 models of Sionna PHY."""
 
 import os
 from functools import cache
 from typing import Any
 
 import numpy as np
-from jaxtyping import Complex
+from jaxtyping import Bool, Complex, Float
 
 from jchgen.base.errors import UserError
+from jchgen.radio.panels import Panel, Site
 from jchgen.simulate.link import Link
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 try:
+    import tensorflow as tf
     from sionna import phy
     from sionna.phy.channel import tr38901
 except ImportError as error:
@@ -43,6 +45,47 @@ def sequences(
         taps = gains.numpy()[:, 0, 0, 0].transpose(0, 3, 1, 2)
         parts.append(taps @ over_band[:, None].astype(np.complex64))
     return np.concatenate(parts)
+
+
+def site_channels(
+    model: str,
+    site: Site,
+    bs_height: float,
+    users: Float[np.ndarray, "n 3"],
+    rng: np.random.Generator,
+) -> tuple[Complex[np.ndarray, "n ue bs"], Bool[np.ndarray, " n"]]:
+    """Independent outdoor channels at the carrier, with path loss, and which have line of sight.
+
+    The BS stands at (0, 0, `bs_height`).
+    """
+    phy.config.seed = int(rng.integers(2**31))
+
+    def array(panel: Panel) -> Any:
+        polarisation = ("dual", "cross") if panel.polarisations == 2 else ("single", "V")
+        shape = panel.rows, panel.columns
+        return tr38901.AntennaArray(*shape, *polarisation, "omni", site.carrier_hz, *panel.spacing)
+
+    def each(vector: Any) -> Any:
+        return tf.constant(np.broadcast_to(vector, users.shape)[:, None], tf.float32)
+
+    channel = getattr(tr38901, model)(
+        site.carrier_hz, "low", array(site.ue_panel), array(site.bs_panel), "downlink"
+    )
+    # Sionna divides by the distance along the ground.
+    beneath = np.linalg.norm(users[:, :2], axis=1, keepdims=True) < 1e-3
+    channel.set_topology(
+        ut_loc=each(users + beneath * np.array([2e-3, 0, 0])),
+        bs_loc=each((0, 0, bs_height)),
+        ut_orientations=each(0),
+        bs_orientations=each(np.radians(site.bs_orientation_deg)),
+        ut_velocities=each(0),
+        in_state=tf.zeros((len(users), 1), bool),
+    )
+    # Sionna 1.2.2 has ZoD − 180° here, so that the direct path arrives from behind the user.
+    scenario = channel._scenario
+    scenario._los_zoa = 180 - scenario.los_zod
+    gains, _ = channel(1, 1.0)  # [n, 1, ue, 1, bs, paths, 1]
+    return gains.numpy()[:, 0, :, 0, :, :, 0].sum(axis=-1), scenario.los.numpy()[:, 0, 0]
 
 
 def _arrays(link: Link) -> dict[str, Any]:

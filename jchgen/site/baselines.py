@@ -4,10 +4,9 @@ import numpy as np
 from jaxtyping import Complex, Float
 from scipy.spatial import KDTree
 
-from jchgen.data.dataset import Columns
+from jchgen.data.dataset import Columns, with_height
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
-from jchgen.site.site_map import with_height
 
 Positions = Float[np.ndarray, "n coordinates"]
 
@@ -28,5 +27,5 @@ class Neighbours:
             direct_path(self._site, with_height(where) - self._site.bs_position)
             for where in (positions, self._samples["positions"][row])
         )
-        dominated = is_dominated(channels, there)[:, None, None]
+        dominated = is_dominated(self._site, channels, there)[:, None, None]
         return np.where(dominated, channels * here / there, channels)

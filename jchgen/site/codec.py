@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float, PRNGKeyArray, Shaped
 
+from jchgen.data.dataset import ASSUMED_HEIGHT_M
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.nets import SITE_WIDTH
 from jchgen.radio.beamspace import to_antennas, to_beams
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
 from jchgen.site.config import Representation
-from jchgen.site.site_map import ASSUMED_HEIGHT_M, SiteMap
+from jchgen.site.site_map import SiteMap
 
 Channels = Complex[Array, "batch ue bs"]
 Images = Float[Array, "batch ue bs 2"]
@@ -41,7 +42,7 @@ class Codec:
         direct = jnp.zeros(len(channels), bool)
         if self._steers:
             path = self._direct_path(local)
-            direct = is_dominated(channels, path)
+            direct = is_dominated(self.site, channels, path)
             channels *= jnp.where(direct[:, None, None], path.conj(), 1)
         beams = to_beams(self.site, channels).reshape(len(channels), -1)
         peak = jnp.take_along_axis(beams, abs(beams).argmax(axis=1, keepdims=True), axis=1)

@@ -12,15 +12,16 @@ from scipy.spatial import KDTree
 from jchgen.base.console import note, progress
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Columns, Dataset, concatenate, cut, row_count, take
-from jchgen.data.npz import read_arrays, read_npz
+from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Index
+from jchgen.data.sources import open_dataset
 from jchgen.data.split import SAME_PLACE_M
-from jchgen.radio.panels import Site
-from jchgen.site import metrics, stored
+from jchgen.radio.panels import OUR_ORDER, Site
+from jchgen.site import metrics
 from jchgen.site.baselines import Neighbours
 from jchgen.site.model import SiteModel
 from jchgen.training.inference import variants
-from jchgen.training.run_folder import SPLIT_FILE, TEST_FILE
+from jchgen.training.run_files import SPLIT_FILE, TEST_FILE, TRAIN_FILE
 
 DEFAULT_DRAWS = 1
 MOST_TEST_ROWS = 100_000
@@ -62,7 +63,7 @@ def evaluate(
     if data is None:
         if not read_arrays(runs[0] / SPLIT_FILE, ["test"])["test"].size:
             raise UserError(f"{runs[0]} held out no samples. Give test channels with --data.")
-        data = read_npz(runs[0] / TEST_FILE)
+        data = open_dataset(runs[0] / TEST_FILE)
     index = Index(data.of_kind(Site))
     for run, model in zip(runs, models, strict=True):
         _require_same_site(run, model, index)
@@ -78,7 +79,7 @@ def evaluate(
         baseline_sets.setdefault(hash(positions.tobytes()), (run, model.site))
 
     for run, site in baseline_sets.values():
-        samples = concatenate(read_npz(run / stored.TRAIN_FILE).blocks)
+        samples = concatenate(open_dataset(run / TRAIN_FILE).blocks)
         samples["positions"] = samples["positions"][:, : test["positions"].shape[1]]
         neighbours = Neighbours(site, samples)
         kinds = {"nearest": neighbours.nearest}
@@ -93,7 +94,9 @@ def evaluate(
 def _draws(
     model: SiteModel, draws: int, steps: int | None, seed: int, where: np.ndarray, first: int
 ) -> np.ndarray:
-    return model.sample(where, draws=draws, steps=steps, seed=seed, first=first)
+    return model.sample(
+        where, draws=draws, steps=steps, seed=seed, first=first, antenna_order=OUR_ORDER
+    )
 
 
 def _single_draw(copy: Callable[[np.ndarray], np.ndarray], where: np.ndarray, _: int) -> np.ndarray:
@@ -106,7 +109,9 @@ def _require_same_site(run: Path, model: SiteModel, index: Index) -> None:
         ours, theirs = getattr(model.site, name), getattr(data.info, name)
         if ours is None or theirs is None or ours == theirs:
             continue
-        if name.endswith("panel") or not np.allclose(ours, theirs, rtol=1e-6, atol=1e-2):
+        # A BS's coordinates may run to millions of metres, and a carrier may be rounded to float32.
+        slack = 1e-6 * ours if name == "carrier_hz" else 0.5
+        if name.endswith("panel") or not np.allclose(ours, theirs, rtol=0, atol=slack):
             raise UserError(f"{data.name} is of another site: {name} is {theirs}, in {run} {ours}.")
     try:
         model.codec.site_map.to_local(index.positions[:1])

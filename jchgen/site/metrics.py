@@ -15,9 +15,10 @@ WITH_PERCENTILES = ("cosine", "beam_distance", "beam_distance_wrapped")
 
 def beam_profile(
     site: Site, channels: Complex[np.ndarray, "*batch ue bs"]
-) -> Float[np.ndarray, "*batch bs"]:
-    """Power per BS beam (eq. 19), at unit length."""
-    power = (abs(to_beams(site, channels.astype(np.complex128))) ** 2).sum(axis=-2)
+) -> Float[np.ndarray, "*batch beams"]:
+    """Power per BS beam (eq. 19), over all polarisations, at unit length."""
+    power = abs(to_beams(site, channels.astype(np.complex128))) ** 2
+    power = power.reshape(*channels.shape[:-2], *site.by_polarisation).sum(axis=(-4, -3, -2))
     return power / np.linalg.norm(power, axis=-1, keepdims=True)
 
 

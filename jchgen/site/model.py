@@ -14,6 +14,7 @@ from jaxtyping import Array, Complex, Float, Integer, Key, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from jchgen.data.dataset import as_positions
+from jchgen.radio.antenna_order import to_order
 from jchgen.radio.panels import Site
 from jchgen.site import stored
 from jchgen.site.codec import Channels, Codec, Local
@@ -34,7 +35,7 @@ class SiteModel:
     def __init__(self, config: SiteConfig, codec: Codec, variables: Variables) -> None:
         self.config, self.codec = config, codec
         self._network, self._weights = self._prepare(variables)
-        self._compiled_batch = jax.jit(self._batch, static_argnames="steps")
+        self._compiled_batch = jax.jit(self._batch, static_argnames=("steps", "order"))
         self.full_batch = full_batch(config.network.activations(codec.image_shape))
 
     @classmethod
@@ -68,11 +69,13 @@ class SiteModel:
         key: PRNGKeyArray,
         positions: Float[Array, "*batch coordinates"],
         steps: int | None = None,
+        antenna_order: str | None = None,
     ) -> Complex[Array, "*batch ue bs"]:
         """The pure form of `sample`, for `jit` and `vmap`: one channel per position."""
         local = jnp.asarray(self.codec.site_map.to_local(positions)).reshape(-1, 3)
         keys = jax.random.split(key, len(local))
         channels = self._channels(self._weights, keys, local, self._steps(steps))
+        channels = to_order(self.site, channels, antenna_order or self.site.antenna_order)
         return channels.reshape(*positions.shape[:-1], *self.site.channel_shape)
 
     def sample(
@@ -83,22 +86,28 @@ class SiteModel:
         steps: int | None = None,
         seed: int = 0,
         first: int = 0,
+        antenna_order: str | None = None,
         on_progress: Callable[[int], None] = lambda done: None,
     ) -> Complex[np.ndarray, "n *draws ue bs"]:
         """Channels at `positions` [N, 2 or 3]: [N, ue, bs], or [N, draws, ue, bs].
 
         A channel depends on the seed, the number of its draw and the number of its position, which
-        counts from `first`. So a long list can be sampled in pieces.
+        counts from `first`. So a long list can be sampled in pieces. Antennas are in the order of
+        the training data, unless `antenna_order` names another.
         """
         local = self.codec.site_map.to_local(as_positions("positions", positions))
         per_position = 1 if draws is None else whole("draws", draws, 1)
         steps, seed = self._steps(steps), whole("seed", seed, 0)
         whole("first + the number of positions", whole("first", first, 0) + len(local), 1)
 
+        order = antenna_order or self.site.antenna_order
+
         def batch(numbers: Integer[np.ndarray, " batch"]) -> Channels:
             row, draw = np.divmod(numbers, per_position)
             ids = np.column_stack([first + row, draw]).astype(np.uint32)
-            return self._compiled_batch(self._weights, np.uint32(seed), ids, local[row], steps)
+            return self._compiled_batch(
+                self._weights, np.uint32(seed), ids, local[row], steps, order
+            )
 
         total = len(local) * per_position
         channels = in_batches(
@@ -119,9 +128,10 @@ class SiteModel:
         numbers: Integer[Array, "batch 2"],
         local: Local,
         steps: int,
+        order: str,
     ) -> Channels:
         keys = jax.vmap(draw_key, (None, 0, 0))(seed, *numbers.T)
-        return self._channels(weights, keys, local, steps)
+        return to_order(self.site, self._channels(weights, keys, local, steps), order)
 
     def _channels(
         self, weights: Variables, keys: Key[Array, " batch"], local: Local, steps: int

@@ -12,13 +12,11 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.spatial import KDTree
 
 from jchgen.base.errors import UserError
-from jchgen.data.dataset import Columns
+from jchgen.data.dataset import Columns, with_height
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
 
-# The site paper's, for data without z. It only serves to find the direct path.
-ASSUMED_HEIGHT_M = 1.5
 GRID_CELLS = 2**18
 SPACING_NEIGHBOUR = 3
 
@@ -53,7 +51,7 @@ class SiteMap(NamedTuple):
 
         direct = np.zeros(len(channels), bool)
         if site.bs_position is not None:
-            direct = is_dominated(channels, direct_path(site, positions - site.bs_position))
+            direct = is_dominated(site, channels, direct_path(site, positions - site.bs_position))
         return cls(
             origin=origin,
             coordinates=np.array(samples["positions"].shape[1]),
@@ -96,11 +94,6 @@ class SiteMap(NamedTuple):
         local = self.places[place]
         local[:, :2] += (uniform[:, 1:] - 0.5) * self.spacing[place, None]
         return (local.clip(-self.span / 2, self.span / 2) + self.origin)[:, : self.coordinates]
-
-
-def with_height(positions: Float[np.ndarray, "n coordinates"]) -> Float[np.ndarray, "n 3"]:
-    missing = 3 - positions.shape[1]
-    return np.pad(positions, ((0, 0), (0, missing)), constant_values=ASSUMED_HEIGHT_M)
 
 
 def _cell_centres(span: Float[np.ndarray, " 3"]) -> Float[np.ndarray, "x y z 3"]:

@@ -10,11 +10,11 @@ from jchgen.radio.panels import Site
 from jchgen.site.codec import Codec
 from jchgen.site.config import SiteConfig
 from jchgen.site.site_map import SiteMap
-from jchgen.training.run_folder import CONFIG_FILE, Task, read_header
+from jchgen.training.run_files import CONFIG_FILE
+from jchgen.training.run_folder import Task, read_header
 
 TASK: Task = "site"
 MAP_FILE = "site_map.npz"
-TRAIN_FILE = "train.npz"  # a copy, for the baselines
 
 
 def read_config_and_codec(run: Path) -> tuple[SiteConfig, Codec]:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jchgen.base.console import note, progress
 from jchgen.data.dataset import SHARD_BYTES, Columns, Recipe
-from jchgen.data.outputs import write_output
+from jchgen.data.outputs import output_order, write_output
 from jchgen.site.model import SiteModel
 
 
@@ -21,8 +21,10 @@ def synthesise(
     draws: int | None,
     steps: int | None,
     seed: int,
-) -> None:
-    """Write channels at `positions`, or at that many random ones."""
+    antenna_order: str | None = None,
+) -> str:
+    """Write channels at `positions`, or at that many random ones. Returns their antenna order."""
+    order = output_order(out, antenna_order, model.site.antenna_order)
     if isinstance(positions, int):
         count, positions_id = positions, str(positions)
     else:
@@ -49,6 +51,7 @@ def synthesise(
                 steps=steps,
                 seed=seed,
                 first=first,
+                antenna_order=order,
                 on_progress=lambda done: bar.reach(first + done),
             )
             return {"channels": channels, "positions": where}
@@ -59,4 +62,5 @@ def synthesise(
             "model_hash": model.fingerprint(),
         }
         recipe = Recipe(model.site, provenance, math.ceil(count / rows), make_shard)
-        write_output(out, recipe, count, count * position_bytes)
+        write_output(out, recipe, count, count * position_bytes, order)
+    return order

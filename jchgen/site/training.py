@@ -16,7 +16,7 @@ from jchgen.data.pipeline import Feed, Index
 from jchgen.data.split import split_by_position
 from jchgen.methods.interface import Loss
 from jchgen.nets.unet import UNet
-from jchgen.radio.panels import Site
+from jchgen.radio.panels import OUR_ORDER, Site
 from jchgen.site import metrics, stored
 from jchgen.site.codec import Codec
 from jchgen.site.config import SiteConfig
@@ -24,7 +24,7 @@ from jchgen.site.model import SiteModel, initial_variables
 from jchgen.site.site_map import SiteMap
 from jchgen.training import run_folder, trainer
 from jchgen.training.config import compute_dtype, on_cpu
-from jchgen.training.run_folder import COPY_BYTES, SPLIT_FILE, TEST_FILE
+from jchgen.training.run_files import COPY_BYTES, SPLIT_FILE, TEST_FILE, TRAIN_FILE
 from jchgen.training.step import Objective, Variables
 
 MOST_VALIDATION_ROWS = 500
@@ -47,7 +47,7 @@ def train(config: SiteConfig, dataset: Dataset[Site], run: Path) -> None:
         if not (run / stored.MAP_FILE).exists():
             test_copy = index.load(split.test[:most_copied])
             train_copy = index.load(split.train[:most_copied])
-            for name, samples in ((TEST_FILE, test_copy), (stored.TRAIN_FILE, train_copy)):
+            for name, samples in ((TEST_FILE, test_copy), (TRAIN_FILE, train_copy)):
                 write_npz(run / name, dataset.info, row_count(samples), [samples])
             seen = {"train_positions": index.positions[split.train]}
             run_folder.write_arrays(run / SPLIT_FILE, vars(split) | seen)
@@ -89,7 +89,9 @@ def _validator(
     def validate(variables: Variables) -> dict[str, float]:
         nonlocal model
         model = model.with_variables(variables) if model else SiteModel(config, codec, variables)
-        generated = model.sample(samples["positions"], draws=VALIDATION_DRAWS)
+        generated = model.sample(
+            samples["positions"], draws=VALIDATION_DRAWS, antenna_order=OUR_ORDER
+        )
         scores = metrics.summarise(metrics.per_channel(codec.site, samples["channels"], generated))
         return {name: scores[name] for name in ("cosine", "energy", "rank_w1")}
 

@@ -7,8 +7,7 @@ from tensorboardX import SummaryWriter
 
 from jchgen.base import files
 from jchgen.base.errors import reading
-
-LOG_FILE = "metrics.jsonl"
+from jchgen.training.run_files import LOG_FILE
 
 
 class MetricsLog:

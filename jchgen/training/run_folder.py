@@ -3,29 +3,25 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
+from pydantic import TypeAdapter
 
 from jchgen.base import files
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import as_json, differences
 from jchgen.base.version import VERSION
+from jchgen.radio.panels import Site
 from jchgen.training.config import PACING_FIELDS, TrainConfig
+from jchgen.training.run_files import CHECKPOINTS, CONFIG_FILE
 
-FORMAT_VERSION = 1
-CONFIG_FILE = "config.json"
-CHECKPOINTS = "checkpoints"
+FORMAT_VERSION = 2
 KEPT_CHECKPOINTS = 2
-SPLIT_FILE = "split.npz"
-# A copy of the test rows, so that a run is evaluated without the dataset that it came from.
-TEST_FILE = "test.npz"
-COPY_BYTES = 2**26
-PRETRAINED = Path(__file__).parents[1] / "pretrained"
 
 Task = Literal["site", "forecast"]
 
@@ -40,12 +36,6 @@ class RunHeader:
     """What the run learns from. Not its path, as both may move."""
 
 
-def locate(run: str | Path) -> Path:
-    """`pretrained` is the shipped predictor, unless there is a run folder of that name."""
-    shipped = str(run) == PRETRAINED.name and not Path(run, CONFIG_FILE).exists()
-    return PRETRAINED if shipped else Path(run)
-
-
 def read_header(run: Path, task: Task | None = None) -> RunHeader:
     with reading(run, "a run"):
         if not (run / CONFIG_FILE).exists():
@@ -53,7 +43,16 @@ def read_header(run: Path, task: Task | None = None) -> RunHeader:
     header = files.read_json(run / CONFIG_FILE, RunHeader, FORMAT_VERSION)
     if task not in (None, header.task):
         raise UserError(f"{run} is a {header.task} run, and a {task} run is needed here.")
-    return header
+    return _upgraded(run, header)
+
+
+def _upgraded(run: Path, header: RunHeader) -> RunHeader:
+    """Format 1 knew only single polarisation, half-wavelength spacing and our antenna order."""
+    if header.format_version > 1 or header.task != "site":
+        return header
+    with reading(run / CONFIG_FILE, "a site run's config"):
+        site = TypeAdapter(Site).validate_python(header.data["site"])
+    return replace(header, data=header.data | {"site": as_json(site)})
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:

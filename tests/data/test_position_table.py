@@ -24,6 +24,9 @@ def read(tmp_path, text):
         "1,5;-2;3\n4;5,25;6\n",
         'Drive test\n\nid\tz\ty\tx\tnote\na\t3\t-2\t1.5\t"by the gate, north"\nb\t6\t5.25\t4\t\n',
         ',x,y,z\n0,"1.5",-2,3\n1,4,5.25,6\n',
+        "x,y,z\nm,m,m\n1.5,−2,3\n\n4,5.25,6,,\n",
+        "Easting (km);pos_y_cm;Z/mm;x_error\n0,0015;-200;3000;1\n0,004;525;6000;1\n",
+        'x,y,z,lat,lon\n"1,5",-2,3,48.1,11.5\n4,"5,25",6,48.1,11.5\n',
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
@@ -39,8 +42,10 @@ def test_map_coordinates_keep_their_millimetres(tmp_path):
     [
         ("", "no columns headed x and y"),
         ("x,y\n", "no positions"),
-        ("lat,lon\n48.1,11.5\n", "not latitude"),
-        ("x (km),y (km)\n1,2\n", "metres"),
+        ("lat,lon\n48.1,11.5\n", "latitude and longitude.*metres"),
+        ("x (deg),y (deg)\n1,2\n", "metres"),
+        ("X,Y\n11.571,48.137\n11.572,48.139\n11.575,48.138\n", "latitude and longitude"),
+        ("x;y\n1,5;1.234\n", "line 2: the mark in '1.234'"),
         ("x,y,x\n1,2,3\n", "several columns"),
         ("x,y\n1,2\n3,nan\n", "line 3: 'nan'"),
         ("x,y,z\n1,2,3\n4,5\n", "line 3"),

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import jchgen
-from jchgen.cli.train import load_config
 from jchgen.forecast.model import ForecastModel, initial_variables
 from jchgen.forecast.rollout import RolloutConfig, Sizes
 from jchgen.forecast.training import objective, train
 from jchgen.simulate.synthetic import Synthetic
+from jchgen.tasks import load_config
 
 
 def parameters(config):

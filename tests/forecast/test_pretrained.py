@@ -11,7 +11,7 @@ from jchgen import UserError
 from jchgen.forecast import baselines, metrics
 from jchgen.forecast.model import ForecastModel
 from jchgen.forecast.noise import with_noise
-from jchgen.training.run_folder import PRETRAINED
+from jchgen.training.run_files import PRETRAINED
 
 
 @pytest.fixture(scope="module")

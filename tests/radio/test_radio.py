@@ -43,4 +43,4 @@ def test_a_rotated_panel_has_its_broadside_where_it_points():
 def test_a_path_dominates_only_its_own_direction():
     site = Site(Panel(4, 8), Panel(2, 2))
     paths = direct_path(site, np.array([[1.0, 0, 0], [1, 1, 0]]))
-    assert is_dominated(1e-9 * paths, paths[[0, 0]]).tolist() == [True, False]
+    assert is_dominated(site, 1e-9 * paths, paths[[0, 0]]).tolist() == [True, False]

@@ -6,11 +6,11 @@ import pytest
 
 import jchgen
 from jchgen import UserError
-from jchgen.cli.train import load_config
 from jchgen.data.dataset import Dataset
 from jchgen.nets.unet import UNet
 from jchgen.site import metrics
 from jchgen.site.training import train
+from jchgen.tasks import load_config
 
 
 @pytest.fixture(scope="module")

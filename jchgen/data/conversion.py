@@ -1,0 +1,81 @@
+"""Write a dataset in another form, a slab at a time."""
+
+import zlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jchgen.base.console import progress
+from jchgen.base.errors import UserError
+from jchgen.base.settings import as_json
+from jchgen.data.dataset import (
+    SHARD_BYTES,
+    Columns,
+    Dataset,
+    Recipe,
+    concatenate,
+    has_signal,
+    row_bytes,
+    row_count,
+    take,
+)
+from jchgen.data.outputs import output_order, write_output
+from jchgen.radio.antenna_order import to_order
+from jchgen.radio.panels import OUR_ORDER, Site
+
+
+@dataclass(frozen=True)
+class Converted:
+    rows: int
+    without_path: int
+
+
+def convert(dataset: Dataset[Any], out: Path, antenna_order: str | None = None) -> Converted:
+    """A first pass checks and counts every row, so that a bad file leaves nothing behind."""
+    info, blocks = dataset.info, dataset.blocks
+    order = output_order(out, antenna_order, OUR_ORDER)
+    if isinstance(info, Site) and antenna_order:
+        info = replace(info, antenna_order=order)
+
+    def kept(block: Columns) -> Columns:
+        if not isinstance(info, Site) or (reached := has_signal(block)).all():
+            return block
+        return take(block, reached)
+
+    with progress("converting", 2 * len(blocks)) as bar:
+        rows = dropped = checksum = 0
+        shards: list[list[int]] = []
+        filled = SHARD_BYTES
+        for number, whole in enumerate(blocks):
+            block = kept(whole)
+            for column in block.values():
+                checksum = zlib.crc32(np.ascontiguousarray(column).data, checksum)
+            rows, dropped = rows + row_count(block), dropped + row_count(whole) - row_count(block)
+            if filled >= SHARD_BYTES:
+                shards.append([])
+                filled = 0
+            shards[-1].append(number)
+            filled += row_count(block) * row_bytes(block)
+            bar.reach(number + 1)
+        if not rows:
+            raise UserError(f"{dataset.name} has no user with a path: all its channels are zeros.")
+
+        def make_shard(shard: int) -> Columns:
+            columns = concatenate(kept(blocks[number]) for number in shards[shard])
+            if isinstance(info, Site):
+                columns["channels"] = to_order(info, columns["channels"], order)
+            bar.reach(len(blocks) + shards[shard][-1] + 1)
+            return columns
+
+        # The file's name is private, and its content says more.
+        provenance = {
+            "command": "convert",
+            "info": as_json(info),
+            "content_hash": f"{rows}-{len(blocks)}-{checksum:08x}",
+            "dropped_without_path": dropped,
+        }
+        recipe = Recipe(info, provenance, len(shards), make_shard)
+        write_output(out, recipe, rows, rows * row_bytes(block), order)
+    return Converted(rows, dropped)

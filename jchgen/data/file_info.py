@@ -1,0 +1,126 @@
+"""What all rows of a file share, from its small arrays and from the flags, which win."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jchgen.base.console import note
+from jchgen.base.errors import UserError
+from jchgen.data import choices
+from jchgen.data.arrays import Arrays
+from jchgen.data.dataset import Columns, Timing
+from jchgen.data.flags import FileFlags
+from jchgen.data.formats import FORMATS, Format
+from jchgen.data.signal import Signal
+from jchgen.radio.antenna_order import NAMED_ORDERS, moves
+from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel, Site
+
+ORDER_KEY = "antenna_order"
+USER_ORDER_KEY = "user_antenna_order"
+
+
+def info_arrays(info: Site | Timing, order: str = OUR_ORDER) -> Columns:
+    """The keys that say `info` in a file whose channels are in `order`."""
+    values: dict[str, Any] = {}
+    for key, value in vars(info).items():
+        if isinstance(value, Panel):
+            side = key.removesuffix("_panel")
+            values[key] = value.rows, value.columns
+            for name in ("polarisations", "spacing"):
+                if getattr(value, name) != getattr(Panel, name):
+                    values[f"{side}_{name}"] = getattr(value, name)
+        elif key == ORDER_KEY:
+            values[ORDER_KEY] = None if order == OUR_ORDER else order
+            values[USER_ORDER_KEY] = None if value == order else value
+        else:
+            values[key] = value
+    return {key: np.array(value) for key, value in values.items() if value is not None}
+
+
+class FileInfo:
+    def __init__(self, arrays: Arrays, layout: Format, flags: FileFlags) -> None:
+        self._arrays, self._layout, self._flags = arrays, layout, flags
+
+    def timing(self) -> Timing:
+        return Timing(self._positive("frame_period_s"))
+
+    def panel(self, side: str) -> Panel | None:
+        sides = self._numbers(f"{side}_panel", 2, "(rows, columns)", whole=True)
+        if sides is None:
+            return None
+        spacing = self._numbers(f"{side}_spacing", 2, "2 positive numbers", positive=True)
+        return Panel(*sides, self._polarisations(side), spacing or Panel.spacing)  # type: ignore[call-arg]
+
+    def site(self, signal: Signal) -> tuple[Site, str]:
+        """The site, and the order of the file's own antennas."""
+        # The names of arrays suggest a tool. Only a flag or a key is taken for its word.
+        trusted = self._flags.format or self._layout is FORMATS["jchgen"]
+        order = self._flags.antenna_order or self._text(ORDER_KEY)
+        order = order or (self._layout.antenna_order if trusted else None)
+        moves(order or OUR_ORDER)
+        bs_panel, ue_panel = (self._settled_panel(signal, side, order) for side in ("bs", "ue"))
+        order = order or OUR_ORDER
+        user_order = self._flags.antenna_order or self._text(USER_ORDER_KEY) or order
+        moves(user_order)
+        if self._layout is not FORMATS["jchgen"] and not self._layout.in_beamspace:
+            for side, panel in (("bs", bs_panel), ("ue", ue_panel)):
+                if warning := choices.doubt(signal, side, panel, order):
+                    note(warning)
+        return self.completing(Site(bs_panel, ue_panel, antenna_order=user_order)), order
+
+    def completing(self, site: Site) -> Site:
+        """`site`, with what is said here of its BS and carrier."""
+        said = {key: self._numbers(key, 3, "3 finite numbers") for key in _VECTORS}
+        said["carrier_hz"] = self._positive("carrier_hz")
+        return replace(site, **{key: value for key, value in said.items() if value is not None})
+
+    def _settled_panel(self, signal: Signal, side: str, order: str | None) -> Panel:
+        antennas, polarisations = signal.size(side), self._polarisations(side)
+        if antennas > MAX_ANTENNAS or antennas % polarisations:
+            raise UserError(
+                f"{signal} has {antennas:,} {side.upper()} antennas, which is past the limit of "
+                f"{MAX_ANTENNAS:,} or odd for two polarisations. Check --axes."
+            )
+        panel = self.panel(side) or (Panel(1, 1, antennas) if antennas == polarisations else None)
+        if panel is not None and panel.size != antennas:
+            dual = f"--{side}-polarisations 2, " if 2 * panel.size == antennas else ""
+            raise UserError(
+                f"{signal} has shape {signal.parts[0].shape}, with the axes {' '.join(signal.axes)}"
+                f": {antennas} {side.upper()} antennas, where {side}_panel {panel} has "
+                f"{panel.size}. Put it right with {dual}--{side}-panel or --axes."
+            )
+        if panel is None or (order is None and not choices.orders_agree(panel)):
+            orders = [order] if order else [self._layout.antenna_order or OUR_ORDER, *NAMED_ORDERS]
+            rank = not self._layout.in_beamspace
+            raise choices.panel_question(signal, side, panel, polarisations, orders, rank)
+        return panel
+
+    def _polarisations(self, side: str) -> int:
+        return (self._numbers(f"{side}_polarisations", 1, "1 or 2", whole=True) or (1,))[0]
+
+    def _positive(self, key: str) -> Any:
+        return (self._numbers(key, 1, "one positive number", positive=True) or (None,))[0]
+
+    def _numbers(
+        self, key: str, count: int, expected: str, positive: bool = False, whole: bool = False
+    ) -> Any:
+        if (given := getattr(self._flags, key)) is not None:
+            return given if count > 1 else (given,)
+        array = self._arrays.get(key) or self._arrays.get(self._layout.keys.get(key, ""))
+        if array is None:
+            return None
+        if array.dtype.kind in "fiu" and np.prod(array.shape) == count:
+            values = array.whole().ravel().astype(float)
+            in_range = np.isfinite(values) & ((values > 0) | (not (positive or whole)))
+            if in_range.all() and not (whole and (values % 1).any()):
+                return tuple(map(int if whole else float, values))
+        raise UserError(f"{array} must be {expected}.")
+
+    def _text(self, key: str) -> str | None:
+        if (array := self._arrays.get(key)) is None:
+            return None
+        return "".join(array.whole().ravel()[:100].astype(str))
+
+
+_VECTORS = ("bs_position", "bs_orientation_deg")

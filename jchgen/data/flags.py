@@ -1,0 +1,74 @@
+"""What a user can say of a file that does not say it itself. Every command takes the same flags."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Le, MaxLen
+
+from jchgen.base.settings import Count, Natural, Positive, Vector, checked
+
+Axis = Literal["user", "ue", "bs", "subcarrier", "transmitter", "time", "frame", "draw", "complex"]
+FormatName = Literal[
+    "jchgen", "sionna", "deepmimo", "quadriga", "cddim", "paper", "paper-3gpp", "paper-generated"
+]
+Polarisations = Annotated[int, Ge(1), Le(2)]
+
+
+@dataclass(frozen=True)
+class SequenceFlags:
+    format: FormatName | None = None
+    """The tool that made the file. It sets the axes and, for Sionna, DeepMIMO and QuaDRiGa, the
+    antenna order. None: the axes follow from the names of the file's arrays."""
+    variable: Annotated[tuple[str, ...], MaxLen(2)] = ()
+    """The array of channels; or two, for the real and imaginary parts."""
+    axes: tuple[Axis, ...] = ()
+    """That array's axes, in order. `frame` makes the data CSI sequences; `complex` is a real and
+    an imaginary part. Axes of one name merge, the last being fastest."""
+    transmitter: Natural | None = None
+    """Which transmitter to read, from 0, if the file has several."""
+    frame_period_s: Positive | None = None
+    """For sequences, the time between frames in seconds."""
+
+
+@dataclass(frozen=True)
+class FileFlags(SequenceFlags):
+    subcarrier: Natural | None = None
+    """Which subcarrier to read, from 0, if a site's file has several."""
+    time: Natural | None = None
+    """Which time step to read, from 0, if a site's file has several."""
+    positions: Path | None = None
+    """The users' positions in metres, if they are in a table or file of their own."""
+    positions_variable: str | None = None
+    """The array of positions, [N, 2 or 3] or its transpose."""
+    nlos: Path | None = None
+    """A second file of the same layout, of users without line of sight. The first has the rest."""
+    bs_panel: tuple[Count, Count] | None = None
+    """Rows and columns of BS antennas."""
+    ue_panel: tuple[Count, Count] | None = None
+    """Rows and columns of UE antennas."""
+    bs_polarisations: Polarisations | None = None
+    """Antennas at each place of the BS panel. None: 1, unless the file says."""
+    ue_polarisations: Polarisations | None = None
+    """The same for the UE."""
+    bs_spacing: tuple[Positive, Positive] | None = None
+    """Between BS rows and between columns, in wavelengths. None: 0.5, unless the file says."""
+    ue_spacing: tuple[Positive, Positive] | None = None
+    """The same for the UE."""
+    antenna_order: str | None = None
+    """How the file numbers antennas: sionna, deepmimo, quadriga, or the index's moves, fastest
+    first, such as right,down,pol."""
+    bs_position: Vector | None = None
+    """The BS panel's centre: x, y, z in metres."""
+    bs_orientation_deg: Vector | None = None
+    """Its yaw, pitch (positive tilts down) and roll in degrees. None: it faces +x."""
+    carrier_hz: Positive | None = None
+    """Carrier frequency in Hz."""
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> "FileFlags":
+        """From Python, where a name may stand for a list of names."""
+        names: dict[str, Any] = {
+            k: v.split() for k in ("variable", "axes") if isinstance(v := keywords.get(k), str)
+        }
+        return checked(cls(**keywords | names))

@@ -1,0 +1,91 @@
+"""How each tool lays out its channels. A new tool is one entry here, and its name in flags.py."""
+
+from dataclasses import dataclass, field
+
+from jchgen.base.errors import UserError
+from jchgen.data.arrays import Arrays, StoredArray, listing
+from jchgen.data.flags import SequenceFlags
+
+POSITION_NAMES = ("positions", "rx_pos", "rx_positions", "rx_position")
+
+
+@dataclass(frozen=True)
+class Format:
+    variables: tuple[str, ...]
+    """Names under which the channels are saved."""
+    layouts: tuple[str, ...]
+    """The axes that they may have."""
+    antenna_order: str | None = None
+    beside: tuple[str, ...] = ()
+    """Arrays that tell this format from others of the same variable."""
+    frames: str = "time"
+    """The axis that holds the frames, if the data is read as sequences."""
+    packed_channel: int | None = None
+    """Where the channel is along the axis `packed`. The rest of that axis is the position."""
+    positions_in_columns: bool = False
+    in_beamspace: bool = False
+    keys: dict[str, str] = field(default_factory=dict)
+    """Its names for keys of ours."""
+
+
+FORMATS = {
+    "jchgen": Format(
+        ("channels",), ("user ue bs", "user draw ue bs"), "sionna", beside=("positions", "bs_panel")
+    ),
+    "deepmimo": Format(
+        ("channel", "channels"),
+        ("user ue bs subcarrier", "user ue bs subcarrier time"),
+        antenna_order="deepmimo",
+        beside=("rx_pos",),
+        keys={"bs_position": "tx_pos"},
+    ),
+    "sionna": Format(("cfr",), ("user ue transmitter bs time subcarrier",), "sionna"),
+    "quadriga": Format(
+        ("fr",), ("ue bs subcarrier user",), "quadriga", frames="user", positions_in_columns=True
+    ),
+    "cddim": Format(("H_set",), ("user ue bs",)),
+    "paper": Format(
+        ("combined_array",), ("user ue transmitter bs time subcarrier packed",), packed_channel=0
+    ),
+    "paper-3gpp": Format(
+        ("ChanPos",), ("user receiver ue transmitter bs time subcarrier packed",), packed_channel=-1
+    ),
+    "paper-generated": Format(("channels",), ("user complex ue bs",), in_beamspace=True),
+}
+SEQUENCES = Format(
+    ("csi",), ("user frame bs subcarrier", "frame bs subcarrier", "user draw frame bs subcarrier")
+)
+UNKNOWN = Format(("channels",), ())
+
+
+def recognise(where: str, arrays: Arrays, flags: SequenceFlags) -> tuple[Format, list[StoredArray]]:
+    """The file's format, and its channels: one array, or the real and the imaginary part."""
+    if missing := [name for name in flags.variable if name not in arrays]:
+        raise UserError(f"{where} has no array {missing[0]!r}. It has: {listing(arrays)}.")
+    chosen = [arrays[name] for name in flags.variable]
+    if flags.format == "jchgen" and "csi" in arrays:
+        candidates = [SEQUENCES]
+    elif flags.format:
+        candidates = [FORMATS[flags.format]]
+    else:
+        candidates = [SEQUENCES, *FORMATS.values(), UNKNOWN]
+    for candidate in candidates:
+        for name in candidate.variables:
+            if name not in arrays or flags.variable not in ((), (name,)):
+                continue
+            if flags.format or _has_its_marks(candidate, arrays[name], arrays):
+                return candidate, [arrays[name]]
+    if not chosen:
+        of_complex = [array for array in arrays.values() if array.dtype.kind == "c"]
+        chosen = of_complex or [array for array in arrays.values() if len(array.shape) > 2]
+        if len(chosen) != 1:
+            raise UserError(
+                f"{where}: name the array of channels with --variable. It has: {listing(arrays)}."
+            )
+    return candidates[-1], chosen
+
+
+def _has_its_marks(candidate: Format, signal: StoredArray, arrays: Arrays) -> bool:
+    if candidate.in_beamspace:
+        return signal.dtype.kind == "f" and signal.shape[1:-2] == (2,)
+    return all(name in arrays for name in candidate.beside)

@@ -1,0 +1,235 @@
+"""From a file's arrays, in any tool's layout, to a dataset in ours."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jaxtyping import Complex, Integer
+
+from jchgen.base.errors import UserError
+from jchgen.data import choices
+from jchgen.data.arrays import Arrays, listing
+from jchgen.data.dataset import (
+    Columns,
+    Dataset,
+    LazyBlocks,
+    Timing,
+    as_complex,
+    as_positions,
+    one_row_per_draw,
+)
+from jchgen.data.file_info import FileInfo
+from jchgen.data.flags import FileFlags
+from jchgen.data.formats import FORMATS, SEQUENCES, Format, recognise
+from jchgen.data.positions import (
+    IN_METRES,
+    Positions,
+    find_positions,
+    from_array,
+    from_packed,
+    look_like_degrees,
+)
+from jchgen.data.signal import Signal
+from jchgen.radio.antenna_order import from_order, moves, numbering
+from jchgen.radio.beamspace import codebook
+from jchgen.radio.panels import Panel, Site
+
+NO_PATH = -1
+PICKED_AXES = ("transmitter", "subcarrier", "time")
+SITE_FLAGS = ("positions", "positions_variable", "nlos", "bs_panel", "ue_panel", "antenna_order")
+
+
+def import_arrays(
+    where: str, arrays: Arrays, flags: FileFlags, positions: Positions | None, kind: type | None
+) -> Dataset[Any]:
+    """Its blocks are slabs that are read in turn, and users without a path are rows of zeros.
+
+    `positions` are those of another file. `kind` is Site or Timing, if the caller needs one.
+    """
+    layout, parts = recognise(where, arrays, flags)
+    signal = Signal(tuple(part.usable() for part in parts), ())
+    if any(getattr(flags, name) for name in SITE_FLAGS):
+        kind = kind or Site
+    if parts[0].file.suffix.lower() == ".npy" and not (flags.format or kind is Site):
+        layout = SEQUENCES
+        if kind is None and len(parts[0].shape) == 3 and not flags.axes:
+            raise UserError(
+                f"{signal} has shape {parts[0].shape}. For a site's channels, give --positions "
+                "FILE. For one CSI sequence, give --axes frame bs subcarrier."
+            )
+    info = FileInfo(arrays, layout, flags)
+
+    if flags.axes or layout.layouts:
+        signal = _named(signal, flags.axes, layout)
+    if kind is Timing or flags.frame_period_s:
+        signal = _with_frames(signal, layout)
+    if "frame" in signal.axes:
+        signal = _picked(signal.checked(), flags, ("transmitter", "time"), rank=False)
+        reads = [partial(_sequences, signal, users) for users in signal.slabs]
+        return Dataset(where, info.timing(), LazyBlocks(reads))
+
+    if positions is None:
+        positions = _own_positions(where, arrays, flags, layout, signal)
+    signal = _site_signal(signal, positions, info, layout, flags)
+    site, order = info.site(signal)
+    slabs = _SiteSlabs(site, order, layout, signal, positions, _los(arrays, positions.count))
+    return Dataset(where, site, LazyBlocks([partial(slabs.read, users) for users in signal.slabs]))
+
+
+def positions_within(where: str, arrays: Arrays, variable: str | None) -> Positions:
+    """The positions of a file, which need not have channels."""
+    if array := find_positions(where, arrays, variable):
+        return from_array(array, in_columns="fr" in arrays)
+    for layout in FORMATS.values():
+        if layout.packed_channel is not None and (packed := arrays.get(layout.variables[0])):
+            return from_packed(_named(Signal((packed.usable(),), ()), (), layout).checked(), layout)
+    if len(arrays) != 1:
+        raise UserError(
+            f"{where}: name the array of positions with --positions-variable. It has: "
+            f"{listing(arrays)}."
+        )
+    return from_array(next(iter(arrays.values())))
+
+
+def _named(signal: Signal, given: tuple[str, ...], layout: Format) -> Signal:
+    stored = signal.parts[0]
+    options = [given] if given else [tuple(axes.split()) for axes in layout.layouts]
+    missing = {axes: len(axes) - len(stored.shape) for axes in options}
+    fitting = [axes for axes, n in missing.items() if n == 0 or (n > 0 and stored.from_matlab)]
+    if not fitting:
+        expected = " or ".join(f"[{' '.join(axes)}]" for axes in options)
+        raise UserError(
+            f"{signal} has shape {stored.shape}; expected the axes {expected}. Name each of its "
+            "axes with --axes."
+        )
+    if layout is SEQUENCES and stored.from_matlab and len(stored.shape) < 4 and not given:
+        raise UserError(
+            f"{signal} has shape {stored.shape}, and MATLAB drops last axes of length 1. Give "
+            "--axes frame bs subcarrier for one sequence, or --axes user frame bs for many."
+        )
+    return replace(signal, axes=min(fitting, key=len))
+
+
+def _with_frames(signal: Signal, layout: Format) -> Signal:
+    if not signal.axes:
+        raise UserError(
+            f"{signal} has shape {signal.parts[0].shape}, and the file does not name its axes. "
+            "Name them, such as --axes user frame bs subcarrier, or give --format."
+        )
+    if "frame" in signal.axes or layout.packed_channel is not None:
+        return signal
+    axes = tuple("frame" if axis == layout.frames else axis for axis in signal.axes)
+    return replace(signal, axes=axes)
+
+
+def _picked(signal: Signal, flags: FileFlags, axes: tuple[str, ...], rank: bool) -> Signal:
+    for axis in PICKED_AXES:
+        index, size = getattr(flags, axis), signal.size(axis)
+        if index is not None and axis not in axes:
+            raise UserError(f"--{axis} is for a site's channels, and {signal} holds sequences.")
+        if index is not None and index >= size:
+            raise UserError(f"--{axis} {index}: {signal} has {size}, counted from 0.")
+        signal = signal if index is None else signal.picking(**{axis: index})
+    for axis in axes:
+        if signal.size(axis) > 1 and axis not in signal.picks:
+            raise choices.index_question(signal, axis, rank)
+    return signal
+
+
+def _sequences(signal: Signal, users: range) -> Columns:
+    """The antennas of a UE that has several stand side by side."""
+    values = signal.read(users, "draw", "frame", "ue", "bs", "subcarrier")
+    csi = as_complex(str(signal), values, users.start)
+    _, _, frames, ue, bs, subcarriers = csi.shape
+    return {"csi": csi.reshape(-1, frames, ue * bs, subcarriers)}
+
+
+def _own_positions(
+    where: str, arrays: Arrays, flags: FileFlags, layout: Format, signal: Signal
+) -> Positions:
+    if "packed" in signal.axes:
+        return from_packed(signal.checked(), layout)
+    if array := find_positions(where, arrays, flags.positions_variable):
+        return from_array(array, layout.positions_in_columns)
+    raise UserError(
+        f"{where} has no positions: give --positions FILE or --positions-variable. For CSI "
+        f"sequences, give --axes with a `frame`. It has: {listing(arrays)}."
+    )
+
+
+def _site_signal(
+    signal: Signal, positions: Positions, info: FileInfo, layout: Format, flags: FileFlags
+) -> Signal:
+    if not signal.axes:
+        panels = {side: info.panel(side) for side in ("bs", "ue")}
+        sizes = {side: panel.size if panel else None for side, panel in panels.items()}
+        candidates = choices.possible_axes(signal, {"user": positions.count, **sizes})
+        if len(candidates) != 1:
+            raise choices.axes_question(signal, candidates)
+        signal = replace(signal, axes=candidates[0])
+    signal = signal.checked()
+    if signal.size("user") != positions.count:
+        raise UserError(
+            f"{signal} has {signal.size('user'):,} users in its shape {signal.parts[0].shape}, "
+            f"and {positions.name} has {positions.count:,}. Check both, and --axes."
+        )
+    if signal.size("receiver") > 1:
+        raise UserError(f"{signal} has shape {signal.shape}; its second axis must have length 1.")
+    if layout.packed_channel is not None:
+        signal = signal.picking(packed=layout.packed_channel % signal.size("packed"))
+    return _picked(signal, flags, PICKED_AXES, rank=True)
+
+
+def _los(arrays: Arrays, users: int) -> Integer[np.ndarray, " users"] | None:
+    if "los" not in arrays:
+        return None
+    array = arrays["los"]
+    if np.prod(array.shape) == users and np.isin(values := array.whole(), (NO_PATH, 0, 1)).all():
+        return values.ravel().astype(np.int8)
+    raise UserError(f"{array} must be {users} values: true or 1, false or 0, or -1 for no path.")
+
+
+@dataclass(frozen=True)
+class _SiteSlabs:
+    site: Site
+    order: str
+    layout: Format
+    signal: Signal
+    positions: Positions
+    los: Integer[np.ndarray, " users"] | None
+
+    def read(self, users: range) -> Columns:
+        channels, places = self.signal.read(users, "draw", "ue", "bs"), self.positions.read(users)
+        labels = {}
+        if self.los is not None:
+            los = self.los[users.start : users.stop]
+            labels["los"] = los == 1
+            if (los == NO_PATH).any():
+                channels = np.where((los == NO_PATH)[:, None, None, None], 0, channels)
+        channels = as_complex(str(self.signal), channels, users.start)
+        if places.dtype.kind == "f" and not np.isfinite(places).all():
+            unplaced = ~np.isfinite(places) & ~channels.reshape(len(users), -1).any(
+                1, keepdims=True
+            )
+            places = np.where(unplaced, 0, places)
+        places = as_positions(self.positions.name, places, users.start)
+        if not users.start and self.layout is not FORMATS["jchgen"] and look_like_degrees(places):
+            raise UserError(
+                f"{self.positions.name} seem to be latitude and longitude. {IN_METRES} If they are "
+                "metres, put the origin among the users."
+            )
+        return one_row_per_draw({"channels": self._ours(channels), "positions": places, **labels})
+
+    def _ours(self, channels: Complex[np.ndarray, "*batch ue bs"]) -> np.ndarray:
+        if self.layout.in_beamspace:
+            # The site paper stores Fᴴ H F, with each F over the antennas in the file's order.
+            ue, bs = (_fourier(x, self.order) for x in (self.site.ue_panel, self.site.bs_panel))
+            channels = (ue @ channels @ bs.conj().T).astype(np.complex64)
+        return from_order(self.site, channels, self.order)
+
+
+def _fourier(panel: Panel, order: str) -> Complex[np.ndarray, "antennas antennas"]:
+    """Beams are numbered from the first antenna, whichever corner that is in."""
+    index = numbering(panel, ",".join(moves(order)).replace("up", "down").replace("left", "right"))
+    return codebook(panel)[np.ix_(index, index)]

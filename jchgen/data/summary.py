@@ -1,0 +1,107 @@
+"""One pass over a dataset, in flat memory: exact counts and ranges, and a sample of its rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Complex, Float
+
+from jchgen.base.console import progress
+from jchgen.base.errors import UserError
+from jchgen.data.dataset import (
+    Columns,
+    Dataset,
+    Timing,
+    concatenate,
+    has_signal,
+    row_bytes,
+    row_count,
+    signal_key,
+    take,
+)
+from jchgen.radio.panels import OUR_ORDER, Site
+
+SAMPLE_ROWS = 10_000
+SAMPLE_BYTES = 2**25
+
+
+@dataclass(frozen=True)
+class Summary:
+    info: Site | Timing
+    facts: dict[str, str]
+    sample: Columns
+    """A random share of the rows that have a signal."""
+
+
+def describe(info: Site | Timing) -> str:
+    if isinstance(info, Timing):
+        return "CSI sequences"
+    return f"channels (BS {info.bs_panel}; UE {info.ue_panel})"
+
+
+def gain_db(signal: Complex[np.ndarray, "n ..."]) -> Float[np.ndarray, " n"]:
+    """The mean power of each row's coefficients."""
+    parts = np.ascontiguousarray(signal).view(np.float32).reshape(len(signal), signal[:1].size * 2)
+    power = np.einsum("ij,ij->i", parts, parts, dtype=np.float64)  # float32 would underflow
+    return 10 * np.log10(2 * power / max(parts.shape[1], 1))
+
+
+def summarise(dataset: Dataset[Any]) -> Summary:
+    info, key, rng = dataset.info, signal_key(dataset.info), np.random.default_rng(0)
+    rows = reached = in_sight = 0
+    extremes: list[np.ndarray] = []
+    kept: list[Columns] = []
+    share = 1.0
+    with progress("reading", len(dataset.blocks)) as bar:
+        for number, whole in enumerate(dataset.blocks):
+            usable = has_signal(whole)
+            block = whole if usable.all() else take(whole, usable)
+            rows, reached = rows + row_count(whole), reached + row_count(block)
+            bar.reach(number + 1)
+            if not row_count(block):
+                continue
+            in_sight += int(block.get("los", np.zeros(0)).sum())
+            values = np.column_stack(
+                [gain_db(block[key]), *block.get("positions", np.empty((0, 0))).T]
+            )
+            extremes = [
+                np.min([values.min(0), *extremes], 0),
+                np.max([values.max(0), *extremes], 0),
+            ]
+
+            # Each row draws a lot. Halving the share that is kept thins all blocks alike.
+            most = max(min(SAMPLE_ROWS, SAMPLE_BYTES // row_bytes(block)), 1)
+            lots = rng.random(row_count(block))
+            kept.append(take(block | {"lot": lots}, lots <= share))
+            if sum(map(row_count, kept)) > most:
+                pool = concatenate(kept)
+                share = np.sort(pool["lot"])[most // 2]
+                kept = [take(pool, pool["lot"] <= share)]
+    if not reached:
+        raise UserError(f"{dataset.name} has {rows:,} rows, and none of them has a signal.")
+    sample, (low, high) = concatenate(kept), extremes
+    del sample["lot"]
+
+    facts = {"Holds": f"{rows:,} {describe(info)}"}
+    if isinstance(info, Site):
+        facts |= _site_facts(info, rows - reached, low[1:], high[1:])
+        if "los" in sample:
+            facts["Line of sight"] = f"{in_sight:,} users ({in_sight / reached:.0%})"
+    else:
+        facts["Shape"] = "{} frames of {} antennas × {} subcarriers".format(*sample[key].shape[1:])
+        facts["With a frame of zeros"] = f"{rows - reached:,}"
+        facts["Frame period"] = f"{info.frame_period_s:g} s" if info.frame_period_s else "not given"
+    facts["Gain"] = f"{low[0]:.1f} to {high[0]:.1f} dB per coefficient"
+    return Summary(info, facts, sample)
+
+
+def _site_facts(site: Site, without_path: int, low: np.ndarray, high: np.ndarray) -> dict[str, str]:
+    ranges = (f"{axis} {a:.3f} to {b:.3f}" for axis, a, b in zip("xyz", low, high, strict=False))
+    placed = f"at {site.bs_position} m, turned by {site.bs_orientation_deg}°"
+    return {
+        "Without a path": f"{without_path:,} users",
+        "Antenna order": site.antenna_order + " (ours)" * (site.antenna_order == OUR_ORDER),
+        "BS": placed if site.bs_position else "position not given",
+        "Carrier": f"{site.carrier_hz / 1e9:g} GHz" if site.carrier_hz else "not given",
+        "Positions": ", ".join(ranges) + " m",
+    }

@@ -1,0 +1,59 @@
+"""Pieces that several figures share."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from jaxtyping import Float, Integer
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+
+from jchgen.radio.panels import Site
+
+
+def plain_text() -> AbstractContextManager[None]:
+    """For drawing: runs are named by users, whose dollar signs are not mathematics."""
+    return matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
+
+
+def short(name: str, most: int = 22) -> str:
+    return name if len(name) <= most else "…" + name[1 - most :]
+
+
+def horizontal_beam(
+    site: Site, profiles: Float[np.ndarray, "n beams"]
+) -> Integer[np.ndarray, " n"]:
+    """The column of the strongest beam, with broadside at 0. A lone column has only rows."""
+    rows, columns = site.bs_panel.rows, site.bs_panel.columns
+    index, count = (
+        (profiles.argmax(-1) // rows, columns) if columns > 1 else (profiles.argmax(-1), rows)
+    )
+    return (index + count // 2) % count - count // 2
+
+
+def draw_beam_power(ax: Axes, site: Site, profile: Float[np.ndarray, " beams"]) -> AxesImage:
+    grid = np.fft.fftshift(profile.reshape(site.bs_panel.columns, -1).T)
+    ax.set(xticks=[], yticks=[])
+    return ax.imshow(10 * np.log10(grid / grid.max() + 1e-9), vmin=-25, vmax=0, aspect="auto")
+
+
+def draw_map(
+    ax: Axes,
+    site: Site,
+    positions: Float[np.ndarray, "n coordinates"],
+    values: Float[np.ndarray, " n"],
+    label: str | None,
+    **style: Any,
+) -> None:
+    size = np.clip(12_000 / len(positions), 3, 40)
+    dots = ax.scatter(
+        positions[:, 0], positions[:, 1], c=values, s=size, lw=0, rasterized=True, **style
+    )
+    if label:
+        ax.figure.colorbar(dots, ax=ax, label=label)
+    if site.bs_position is not None:
+        ax.scatter(*site.bs_position[:2], marker="^", color="red", edgecolor="white", s=70)
+        ax.annotate("BS", site.bs_position[:2], xytext=(5, 5), textcoords="offset points")
+    ax.set(xlabel="x (m)", ylabel="y (m)", facecolor="0.85")
+    ax.set_aspect("equal", adjustable="datalim")

@@ -1,0 +1,149 @@
+"""The facts and the picture that `jchgen inspect` gives of a dataset or a run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jchgen.base.errors import reading
+from jchgen.data.dataset import Columns, Dataset, Timing
+from jchgen.data.flags import FileFlags
+from jchgen.data.sources import stream_dataset
+from jchgen.data.summary import Summary, gain_db, summarise
+from jchgen.radio.panels import Site
+from jchgen.report.drawing import draw_beam_power, draw_map, horizontal_beam, plain_text
+from jchgen.site.metrics import beam_profile, effective_rank
+from jchgen.training.run_files import (
+    CONFIG_FILE,
+    LOG_FILE,
+    SPLIT_FILE,
+    TEST_FILE,
+    TRAIN_FILE,
+    locate,
+)
+
+SIMULATED_SEQUENCES = 50
+
+
+def inspect(path: Path, flags: FileFlags) -> tuple[dict[str, str], Figure]:
+    with plain_text():
+        figure = Figure(figsize=(11, 8), layout="constrained")
+        if (locate(path) / CONFIG_FILE).exists():
+            facts, dataset = _run_facts(locate(path))
+        else:
+            facts, dataset = {}, stream_dataset(path, flags)
+        summary = summarise(dataset)
+        figure.suptitle(f"{path}: {facts.get('Shown below', summary.facts['Holds'])}")
+        draw = _draw_site if isinstance(summary.info, Site) else _draw_sequences
+        return facts | summary.facts | draw(figure, summary), figure
+
+
+def _run_facts(run: Path) -> tuple[dict[str, str], Dataset[Any]]:
+    # Late, so that a dataset is inspected without loading JAX.
+    import jchgen
+    from jchgen.data.npz import read_arrays
+    from jchgen.forecast.config import ForecastConfig
+    from jchgen.training.run_folder import Checkpoints, read_header
+
+    header, config = read_header(run), jchgen.load(run).config
+    parts = [getattr(config, name) for name in ("network", "method") if hasattr(config, name)]
+    facts = {
+        "Run": f"{header.task}, made by jchgen {header.jchgen}",
+        "Model": ", ".join(type(part).__name__ for part in parts),
+        "Trained for": f"{Checkpoints(run).latest_step():,} steps of {config.batch_size}",
+    }
+    held_out = 0
+    if (run / SPLIT_FILE).exists():
+        split = read_arrays(run / SPLIT_FILE, ["train", "validation", "test"])
+        facts["Split"] = ", ".join(f"{len(rows):,} {name}" for name, rows in split.items())
+        held_out = len(split["test"])
+    if scores := _last_validation(run):
+        facts["Last validation"] = ", ".join(f"{name} {x:.3f}" for name, x in scores.items())
+    if not isinstance(config, ForecastConfig):
+        return facts | {"Shown below": "its training data"}, stream_dataset(run / TRAIN_FILE)
+    facts["Forecasts"] = f"{config.horizon} frames from {config.history}"
+    if held_out:
+        return facts | {"Shown below": "its test data"}, stream_dataset(run / TEST_FILE)
+    link = config.synthetic
+    csi = link.held_out("test", SIMULATED_SEQUENCES, config.history + config.horizon)
+    dataset: Dataset[Timing] = Dataset.in_memory(
+        str(run), Timing(link.frame_period_s), {"csi": csi}
+    )
+    return facts | {"Shown below": "sequences of its config's simulated link"}, dataset
+
+
+def _last_validation(run: Path) -> dict[str, float]:
+    if not (run / LOG_FILE).exists():
+        return {}
+    with reading(run / LOG_FILE, "a metrics log"):
+        entries = map(json.loads, (run / LOG_FILE).read_text().split("\n")[:-1])
+        prefix = "validation/"
+        return {k.removeprefix(prefix): x for e in entries for k, x in e.items() if prefix in k}
+
+
+def _draw_site(figure: Figure, summary: Summary) -> dict[str, str]:
+    site, sample = summary.info, summary.sample
+    assert isinstance(site, Site)
+    profiles, ranks = beam_profile(site, sample["channels"]), effective_rank(sample["channels"])
+    (coverage, dominant), (power, rank) = figure.subplots(2, 2)
+    gains = gain_db(sample["channels"])
+    draw_map(coverage, site, sample["positions"], gains, "gain (dB)", vmin=np.percentile(gains, 2))
+    coverage.set_title("Coverage")
+    beams = horizontal_beam(site, profiles)
+    draw_map(dominant, site, sample["positions"], beams, "horizontal beam", cmap="turbo")
+    dominant.set_title("Dominant BS beam")
+    image = draw_beam_power(power, site, profiles.mean(axis=0))
+    figure.colorbar(image, ax=power, label="dB below the peak")
+    power.set(title="Mean power per BS beam, broadside in the middle")
+    power.set(xlabel="horizontal", ylabel="vertical")
+    _draw_ranks(rank, sample, ranks)
+    strongest = profiles.max(axis=1) / profiles.sum(axis=1)
+    return {
+        "Strongest beam": f"{np.median(strongest):.0%} of a user's power, median of {len(ranks):,}",
+        "Effective rank": f"{ranks.mean():.2f}, mean of {len(ranks):,}",
+    }
+
+
+def _draw_ranks(ax: Axes, sample: Columns, ranks: np.ndarray) -> None:
+    groups = {"all": ranks}
+    if "los" in sample:
+        groups |= {"line of sight": ranks[sample["los"]], "without": ranks[~sample["los"]]}
+    for name, values in groups.items():
+        if len(values):
+            ax.ecdf(values, label=name)
+    ax.set(title="Effective rank", xlabel="rank", ylabel="share of channels below")
+    ax.legend(loc="lower right")
+
+
+def _draw_sequences(figure: Figure, summary: Summary) -> dict[str, str]:
+    csi, period = summary.sample["csi"], vars(summary.info)["frame_period_s"]
+    csi = csi * 10 ** (-gain_db(csi) / 20)[:, None, None, None]
+    (series, doppler), (cells, ranks) = figure.subplots(2, 2)
+    frames = csi.shape[1]
+    series.plot(csi[0, :, 0, 0].real, ".-", label="real")
+    series.plot(csi[0, :, 0, 0].imag, ".-", label="imaginary")
+    series.set(title="One coefficient", xlabel="frame")
+    series.legend()
+
+    window = np.hanning(frames + 2)[1:-1, None, None]
+    power = (abs(np.fft.fft(csi * window, 2 * frames, axis=1)) ** 2).mean(axis=(0, 2, 3))
+    cycles = np.fft.fftshift(np.fft.fftfreq(2 * frames))
+    spectrum = np.fft.fftshift(power / power.sum())
+    doppler.plot(cycles / (period or 1), 10 * np.log10(spectrum / spectrum.max() + 1e-9))
+    unit = "Hz" if period else "cycles per frame"
+    doppler.set(title="Doppler spectrum", xlabel=unit, ylabel="dB below the peak")
+
+    grid = (abs(np.fft.fft(np.fft.ifft(csi), axis=2)) ** 2).mean(axis=(0, 1))
+    image = cells.imshow(10 * np.log10(np.fft.fftshift(grid, 0) / grid.max() + 1e-9), aspect="auto")
+    figure.colorbar(image, ax=cells, label="dB below the peak")
+    cells.set(title="Mean power", xlabel="delay tap", ylabel="beam")
+    _draw_ranks(ranks, {}, effective_rank(csi[:, 0]))
+    ranks.set_title("Effective rank of a frame")
+
+    by_speed = np.argsort(abs(cycles), kind="stable")
+    reach = abs(cycles[by_speed[np.searchsorted(spectrum[by_speed].cumsum(), 0.99)]])
+    in_hz = f" ({reach / period:,.0f} Hz)" if period else ""
+    return {"Doppler": f"99% of the power within {reach:.3f} cycles per frame{in_hz}"}

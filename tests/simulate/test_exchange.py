@@ -1,0 +1,61 @@
+"""Arrays that Sionna really makes come in right, and its 3GPP channels have our geometry."""
+
+import numpy as np
+import pytest
+
+import jchgen
+from jchgen.radio.steering import direct_path
+
+BS, TURNED = [3.0, -2.0, 20.0], [40.0, 10.0, 0.0]
+USERS = np.array([[40.0, 25, 1.5], [60, -10, 1.5], [20, 50, 9]])
+
+
+def overlap(site, arrays):
+    """The share of each channel's power that lies along our direct path."""
+    aligned = arrays["channels"] * direct_path(site, arrays["positions"] - BS).conj()
+    along = abs(aligned.reshape(-1, *site.by_polarisation).mean((2, 4))) ** 2
+    return along.mean((1, 2)) / (abs(aligned) ** 2).mean((1, 2))
+
+
+def test_a_cfr_of_sionna_rt(rt, tmp_path):
+    scene = rt.load_scene()
+    scene.tx_array = rt.PlanarArray(
+        num_rows=3, num_cols=5, vertical_spacing=0.8, pattern="iso", polarization="cross"
+    )
+    scene.rx_array = rt.PlanarArray(num_rows=2, num_cols=2, pattern="iso", polarization="V")
+    scene.add(rt.Transmitter("other", [0.0, 90.0, 5.0]))
+    scene.add(rt.Transmitter("bs", BS, orientation=np.radians(TURNED).tolist()))
+    for number, user in enumerate(USERS.tolist()):
+        scene.add(rt.Receiver(f"ue{number}", user))
+    cfr = rt.PathSolver()(scene, samples_per_src=100).cfr([0.0, 1e6], out_type="numpy")
+    np.savez(tmp_path / "paths.npz", cfr=cfr, positions=USERS)
+    flags = {"format": "sionna", "subcarrier": 0, "ue_panel": (2, 2), "bs_orientation_deg": TURNED}
+    flags |= {"bs_panel": (3, 5), "bs_polarisations": 2, "bs_spacing": (0.8, 0.5)}
+    with pytest.raises(jchgen.UserError, match="--transmitter"):
+        jchgen.read(tmp_path / "paths.npz", **flags)
+    dataset = jchgen.read(tmp_path / "paths.npz", transmitter=1, **flags)
+    np.testing.assert_allclose(overlap(dataset.info, dataset.arrays()), 1, atol=1e-4)
+
+
+@pytest.mark.parametrize(("model", "intercept", "slope"), [("UMi", 32.4, 21), ("UMa", 28, 22)])
+def test_stochastic_channels(sionna_phy, jchgen_command, model, intercept, slope):
+    np.save("users.npy", USERS[:2])
+    flags = f"--model {model} --bs-panel 4 4 --ue-panel 1 2 --carrier-hz 3.5e9 --count 600".split()
+    flags += ["--positions", "users.npy", "--bs-position", *BS, "--bs-orientation-deg", *TURNED]
+    jchgen_command("export", "stochastic", *flags, "--out", "out")
+    dataset = jchgen.read("out")
+    arrays = dataset.arrays()
+    los, shares = arrays["los"], overlap(dataset.info, arrays)
+    assert np.median(shares[los]) > 0.75 > 0.4 > np.median(shares[~los])
+    # TR 38.901, table 7.4.1-1, before the breakpoint.
+    distance = np.linalg.norm(arrays["positions"] - BS, axis=1)
+    loss_db = intercept + slope * np.log10(distance) + 20 * np.log10(3.5)
+    gain_db = 10 * np.log10((abs(arrays["channels"]) ** 2).mean((1, 2)))
+    assert abs(np.mean((gain_db + loss_db)[los])) < 1.5
+
+
+def test_stochastic_channels_need_the_bs(refusal, tmp_path, site_file):
+    arrays = dict(np.load(site_file))
+    del arrays["carrier_hz"]
+    np.savez("site.npz", **arrays)
+    assert "--carrier-hz" in refusal("export", "stochastic", "--data", "site.npz", "--out", "out")
