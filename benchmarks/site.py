@@ -100,7 +100,7 @@ def _training_seconds(config: SiteConfig, codec: Codec, samples: Columns) -> flo
     steps = 1 if on_cpu() else pipeline.ROUND_STEPS
     rows = np.random.default_rng(0).choice(row_count(samples), (steps, config.batch_size))
     batches = jax.device_put({name: x[rows] for name, x in to_batch(codec, samples).items()})
-    stepper = Stepper(objective(config, codec), config, total_steps=100_000)
+    stepper = Stepper.of(objective(config, codec), config, total_steps=100_000)
     state = jax.jit(stepper.initial_state)()
 
     def dispatch() -> object:

@@ -11,7 +11,9 @@ ROWS = [
     "simulate",
     "training",
     "site forecast",
+    "downstream",
     "report",
+    "tasks",
     "cli",
 ]
 

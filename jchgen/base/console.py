@@ -30,6 +30,9 @@ class Progress:
         self._id = bar.add_task(label, total=total, completed=done, detail="")
         self._last_line = time.monotonic()
 
+    def advance(self, more: int) -> None:
+        self.reach(int(self._bar.tasks[0].completed) + more)
+
     def reach(self, done: int, detail: str = "") -> None:
         self._bar.update(self._id, completed=done, detail=detail)
         if self._bar.disable and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:

@@ -11,6 +11,8 @@ COMMANDS = {
     "sample": "Generate channels from a run",
     "predict": "Forecast CSI from its history",
     "evaluate": "Score runs beside simple baselines",
+    "downstream compression": "Test whether generated channels help CRNet to compress CSI",
+    "downstream alignment": "Test whether they help a network to align beams",
     "convert": "Bring in another tool's file, or write a dataset in another form",
     "inspect": "Summarise and draw a dataset, a file or a run",
     "export site": "Ray-trace a site with Sionna RT into a dataset folder",
@@ -19,7 +21,7 @@ COMMANDS = {
 }
 USAGE = "\n".join(
     ["usage: jchgen COMMAND [--help]", ""]
-    + [f"  {command:<19}{summary}" for command, summary in COMMANDS.items()]
+    + [f"  {command:<24}{summary}" for command, summary in COMMANDS.items()]
     + ["", "example: jchgen train && jchgen sample runs/site_fast --count 1000 --out channels.npz"]
 )
 

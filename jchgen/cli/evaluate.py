@@ -8,8 +8,6 @@ from typing import Annotated
 import tyro
 from annotated_types import Ge, Gt, Le, MinLen
 
-from jchgen.base import files
-from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, Natural, checked
 from jchgen.cli.parsing import Flat, parse
@@ -26,13 +24,13 @@ class Arguments:
     runs: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="RUN...")]
     """One or more run folders of one task, or `pretrained`."""
     out: Path
-    """The folder for metrics.json, report.html and the figure."""
+    """The folder for metrics.json, report.html and the figures."""
     file: Flat[FileFlags]
     """How to read --data, where the file does not say."""
     data: Path | None = None
     """A dataset folder or an array file. None: the first run's test split, or simulated CSI."""
     draws: Annotated[int, Gt(0), Le(256)] | None = None
-    """Draws per sample. None: 1 for a site (2 or more add the energy score), 30 for a forecast."""
+    """Draws per sample. None: 16 for a site, 30 for a forecast. The energy score needs 2."""
     steps: tuple[Count, ...] = ()
     """Sampler step counts to score each run at. Left out: as its config says."""
     snr_db: Annotated[tuple[Annotated[float, Ge(-60), Le(200)], ...], MinLen(1)] = (0.0, 10.0, 20.0)
@@ -50,12 +48,10 @@ def run(arguments: list[str]) -> None:
 
     from jchgen.data.dataset import KINDS
     from jchgen.data.sources import open_if_given
-    from jchgen.report.page import METRICS_FILE, PAGE_FILE
+    from jchgen.report.page import check_report_folder
     from jchgen.training.run_files import locate
     from jchgen.training.run_folder import read_header
 
-    if given.out.is_file():
-        raise UserError(f"--out {given.out} is a file. Name a folder.")
     runs = list(dict.fromkeys(given.runs))
     task = read_header(locate(runs[0])).task
     evaluation = importlib.import_module(f"jchgen.{task}.evaluation")
@@ -66,11 +62,7 @@ def run(arguments: list[str]) -> None:
         "seed": given.seed,
         **({"snrs_db": given.snr_db} if task == "forecast" else {}),
     }
-    if not given.overwrite:
-        names = (METRICS_FILE, PAGE_FILE, layout.PICTURE_FILE)
-        files.refuse_overwrite(*(given.out / name for name in names))
+    check_report_folder(given.out, layout.PICTURES, given.overwrite)
     data = open_if_given(given.data, given.file, KINDS[task])
     report = layout.make_report(evaluation.evaluate(runs, data, **settings), settings)
-    report.write(given.out, layout.PICTURE_FILE)
-    report.print_tables()
-    note(f"Wrote {given.out / PAGE_FILE} and {given.out / layout.PICTURE_FILE}.")
+    report.publish(given.out)

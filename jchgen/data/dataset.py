@@ -135,6 +135,14 @@ def has_signal(columns: Columns) -> Bool[np.ndarray, " n"]:
     return frames.all(axis=1) if "csi" in columns else frames
 
 
+def gain_db(signal: Complex[np.ndarray, "..."], kept_axes: int = 1) -> Float[np.ndarray, "..."]:
+    """The mean power of the coefficients along all but the first axes."""
+    parts = np.ascontiguousarray(signal).view(signal.real.dtype)
+    parts = parts.reshape(*signal.shape[:kept_axes], -1)
+    power = np.einsum("...i,...i->...", parts, parts, dtype=np.float64)  # float32 would underflow
+    return 10 * np.log10(2 * power / parts.shape[-1])
+
+
 def require_finite(what: str, values: Shaped[np.ndarray, "n ..."], first_row: int = 0) -> None:
     finite = np.isfinite(values)
     if not finite.all():

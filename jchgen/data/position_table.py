@@ -27,6 +27,7 @@ METRES_PER_UNIT = {"mm": 1e-3, "cm": 1e-2, "km": 1e3, "ft": 0.3048, "feet": 0.30
 DEGREES_HEADING = re.compile(r"(?<![a-z])(lat|latitude|lon|lng|longitude|deg|degrees)(?![a-z])|°")
 # A number whose one separator may mark decimals or thousands.
 GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 DELIMITERS = "\t;, "
 HEADER_WITHIN_ROWS = 50
 
@@ -150,6 +151,9 @@ def _cells(path: Path, text: str, head: list[str], layout: Layout) -> pd.DataFra
         raise UserError(f"{path}, line {line}: {count} values where {layout.width} are expected.")
     if not filled.any():
         raise UserError(f"{path} has a header but no positions.")
+    last = np.flatnonzero(filled.any(axis=1))[-1]
+    if label := next((x for x in table.loc[last] if str(x).strip(" :").lower() in SUMMARIES), None):
+        raise UserError(f"{path}, line {last}: {label!r} marks a summary, not a user. Delete it.")
     return table.loc[filled.any(axis=1), layout.columns]
 
 

@@ -68,6 +68,20 @@ def limited(train: Rows, train_size: int | None, holdout: float) -> Rows:
     return train[:train_size]
 
 
+def is_among(
+    positions: Float[np.ndarray, "n coordinates"], others: list[Float[np.ndarray, "m _"]]
+) -> Bool[np.ndarray, " n"]:
+    """Whether each position is one of `others`, by the coordinates that both have."""
+    from scipy.spatial import KDTree
+
+    found = np.zeros(len(positions), bool)
+    for known in filter(len, others):
+        shared = np.s_[:, : min(positions.shape[1], known.shape[1])]
+        tree = KDTree(known[shared])
+        found |= np.isfinite(tree.query(positions[shared], distance_upper_bound=SAME_PLACE_M)[0])
+    return found
+
+
 def _number_places(positions: Float[np.ndarray, "n coordinates"]) -> Integer[np.ndarray, " n"]:
     """`np.unique(axis=0)` gives the same, several times slower."""
     cells = np.rint(positions / SAME_PLACE_M)

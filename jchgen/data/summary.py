@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Complex, Float
 
 from jchgen.base.console import progress
 from jchgen.base.errors import UserError
@@ -13,6 +12,7 @@ from jchgen.data.dataset import (
     Dataset,
     Timing,
     concatenate,
+    gain_db,
     has_signal,
     row_bytes,
     row_count,
@@ -37,13 +37,6 @@ def describe(info: Site | Timing) -> str:
     if isinstance(info, Timing):
         return "CSI sequences"
     return f"channels (BS {info.bs_panel}; UE {info.ue_panel})"
-
-
-def gain_db(signal: Complex[np.ndarray, "n ..."]) -> Float[np.ndarray, " n"]:
-    """The mean power of each row's coefficients."""
-    parts = np.ascontiguousarray(signal).view(np.float32).reshape(len(signal), signal[:1].size * 2)
-    power = np.einsum("ij,ij->i", parts, parts, dtype=np.float64)  # float32 would underflow
-    return 10 * np.log10(2 * power / max(parts.shape[1], 1))
 
 
 def summarise(dataset: Dataset[Any]) -> Summary:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Complex
+from jaxtyping import Complex, Float
 
 from jchgen.base.console import note, progress
 from jchgen.base.errors import UserError
@@ -19,7 +19,7 @@ from jchgen.data.windows import Windows
 from jchgen.forecast import baselines, metrics
 from jchgen.forecast.model import ForecastModel, History
 from jchgen.forecast.noise import with_noise
-from jchgen.training.inference import variants
+from jchgen.training.inference import latency_ms, variants
 from jchgen.training.run_files import SPLIT_FILE, TEST_FILE, locate
 from jchgen.training.run_folder import read_header
 
@@ -39,6 +39,10 @@ class Result:
     """By the input's SNR in dB."""
     example: Complex[np.ndarray, "draws horizon"]
     """The first coefficient of the first sequence, at the highest SNR."""
+    errors: dict[float, Float[np.ndarray, " sequences"]]
+    """Squared, by SNR."""
+    latency_ms: float
+    """Of all draws of one sequence."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def evaluate(
     rows = max(CHUNK_VALUES // (draws * future[0].size), 1)
 
     def score(name: str, predict: Predict) -> Result:
-        scores = {}
+        scores, errors = {}, {}
         with progress(name, len(noisy) * len(past)) as bar:
             for number, (snr, histories) in enumerate(noisy.items()):
                 parts = []
@@ -89,8 +93,9 @@ def evaluate(
                     if first == 0:
                         example = drawn[0, :, :, 0, 0]
                     bar.reach(number * len(past) + first + len(drawn))
-                scores[snr] = metrics.summarise(concatenate(parts))
-        return Result(name, scores, example)
+                joined = concatenate(parts)
+                scores[snr], errors[snr] = metrics.summarise(joined), joined["error"].mean(axis=1)
+        return Result(name, scores, example, errors, latency_ms(lambda: predict(histories[:1], 0)))
 
     results = []
     for run, model in zip(runs, models, strict=True):

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Integer
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from jchgen.radio.panels import Site
 
@@ -57,3 +58,13 @@ def draw_map(
         ax.annotate("BS", site.bs_position[:2], xytext=(5, 5), textcoords="offset points")
     ax.set(xlabel="x (m)", ylabel="y (m)", facecolor="0.85")
     ax.set_aspect("equal", adjustable="datalim")
+
+
+def draw_latency(ax: Axes, points: list[tuple[float, float]], score: str) -> None:
+    """A dot for each (milliseconds, score), in the colours that lines take in that order."""
+    for point in points:
+        ax.plot(*point, "o")
+    ax.set(title="Fidelity against latency", xlabel="ms for one", ylabel=score, xscale="log")
+    ax.margins(0.2)
+    ax.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=6))

@@ -1,4 +1,4 @@
-"""The tables and the figure of a forecast evaluation."""
+"""The verdict, tables and figures of a forecast evaluation."""
 
 from typing import Any
 
@@ -7,10 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jchgen.forecast.evaluation import Evaluation, Result
-from jchgen.report.drawing import plain_text, short
-from jchgen.report.page import Report, Table
+from jchgen.report.drawing import draw_latency, plain_text, short
+from jchgen.report.page import Picture, Report, Table
+from jchgen.report.verdict import against_baseline, clear_sign
 
-PICTURE_FILE = "forecast.png"
+PICTURES = ("forecast", "latency")
+LEAST_GAIN = 0.02
+HONEST = (0.85, 0.95)
 HEADINGS = {
     "nmse_db": "NMSE, dB ↓",
     "coverage90": "90% coverage",
@@ -37,16 +40,51 @@ def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
         for snr in snrs
     ]
     with plain_text():
-        figure = Figure(figsize=(10, 7), layout="constrained")
-        (fan, by_frame), (reliability, by_snr) = figure.subplots(2, 2)
+        errors = Figure(figsize=(11, 7.5), layout="constrained")
+        (fan, by_frame), (reliability, by_snr) = errors.subplots(2, 2)
         _draw_fan(fan, evaluation, snrs[0])
         _draw_errors(by_frame, by_snr, results, snrs)
         _draw_reliability(reliability, evaluation.runs, snrs[0])
-    return Report("CSI forecasts", summary, metrics, tables, figure)
+        speed = Figure(figsize=(8, 4), layout="constrained")
+        points = [(each.latency_ms, each.scores[snrs[0]]["nmse_db"]) for each in results]
+        draw_latency(ax := speed.subplots(), points, f"NMSE at {snrs[0]:g} dB")
+        speed.legend(
+            ax.lines, [short(each.name, 36) for each in results], loc="outside right upper"
+        )
+    pictures = [
+        Picture("forecast", "Fan, error and reliability", "Calibrated is on the diagonal.", errors),
+        Picture("latency", "Error against latency", "For all draws of one user, to NumPy.", speed),
+    ]
+    verdict = [_verdict(run, evaluation.baselines, snrs) for run in evaluation.runs]
+    return Report("CSI forecasts", verdict, summary, metrics, tables, pictures)
+
+
+def _verdict(run: Result, baselines: list[Result], snrs: list[float]) -> str:
+    signs, figures = [], []
+    for snr in snrs:
+        best = min(baselines, key=lambda each: each.scores[snr]["nmse_db"])
+        least = LEAST_GAIN * best.errors[snr].mean()
+        signs.append(clear_sign(best.errors[snr] - run.errors[snr], least))
+        ours, theirs = (each.scores[snr]["nmse_db"] for each in (run, best))
+        figures.append(f"{ours:.1f} dB against {theirs:.1f} for {best.name} at {snr:g} dB SNR")
+    unbeaten = [f"{snr:g}" for snr, sign in zip(snrs, signs, strict=True) if sign == min(signs)]
+    where = f" at {' and '.join(unbeaten)} dB SNR" if len(set(signs)) > 1 else ""
+    verdict = f"{against_baseline(run.name, min(signs))}{where}: NMSE {'; '.join(figures)}."
+    if "coverage90" not in run.scores[snrs[0]]:
+        return verdict
+    covered = [run.scores[snr]["coverage90"] for snr in snrs]
+    low, high = min(covered), max(covered)
+    honesty = "too narrow" if low < HONEST[0] else "too wide" if high > HONEST[1] else "about right"
+    span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (low, high)))
+    return f"{verdict} Its 90% intervals are {honesty}: they cover {span}."
 
 
 def _by_name(results: list[Result]) -> dict[str, Any]:
-    return {r.name: {f"{snr:g} dB": scores for snr, scores in r.scores.items()} for r in results}
+    return {
+        each.name: {f"{snr:g} dB": scores for snr, scores in each.scores.items()}
+        | {"latency_ms": each.latency_ms}
+        for each in results
+    }
 
 
 def _draw_fan(ax: Axes, evaluation: Evaluation, snr: float) -> None:

@@ -1,7 +1,8 @@
-"""What every evaluation leaves: metrics.json, a picture, and a self-contained report.html."""
+"""What every comparison leaves: metrics.json, its figures, and a self-contained report.html."""
 
 import base64
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,20 @@ import rich.table
 from matplotlib.figure import Figure
 
 from jchgen.base import files
+from jchgen.base.console import note
+from jchgen.base.errors import UserError
 
 METRICS_FILE = "metrics.json"
 PAGE_FILE = "report.html"
+PICTURE_KINDS = ("png", "pdf")
+
+
+def check_report_folder(out: Path, pictures: Iterable[str], overwrite: bool) -> None:
+    if out.is_file():
+        raise UserError(f"--out {out} is a file. Name a folder.")
+    if not overwrite:
+        names = [f"{picture}.{kind}" for picture in pictures for kind in PICTURE_KINDS]
+        files.refuse_overwrite(*(out / name for name in (METRICS_FILE, PAGE_FILE, *names)))
 
 
 @dataclass(frozen=True)
@@ -22,41 +34,59 @@ class Table:
     title: str
     headings: list[str]
     rows: list[list[str]]
+    note: str = ""
 
     @classmethod
-    def of(cls, title: str, headings: dict[str, str], scores: dict[str, dict[str, Any]]) -> "Table":
+    def of(
+        cls, title: str, headings: dict[str, str], scores: dict[str, dict[str, Any]], note: str = ""
+    ) -> "Table":
         """A row for each name in `scores`, and a column for each heading that some row has."""
         keys = [key for key in headings if any(key in row for row in scores.values())]
         rows = [
-            [name, *(f"{row[key]:#.3g}" if key in row else "" for key in keys)]
+            [name, *(f"{row[key]:#.3g}".rstrip(".") if key in row else "" for key in keys)]
             for name, row in scores.items()
         ]
-        return cls(title, ["", *(headings[key] for key in keys)], rows)
+        return cls(title, ["", *(headings[key] for key in keys)], rows, note)
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    title: str
+    note: str
+    figure: Figure
 
 
 @dataclass(frozen=True)
 class Report:
     title: str
-    summary: str
+    verdict: list[str]
+    method: str
     metrics: dict[str, Any]
     tables: list[Table]
-    figure: Figure
+    pictures: list[Picture]
 
-    def write(self, out: Path, picture_file: str) -> None:
-        picture = io.BytesIO()
-        self.figure.savefig(picture, format="png", dpi=110)
+    def publish(self, out: Path) -> None:
+        """Write the files, with metrics.json last, and print the tables and the verdict."""
+        content = {}
+        for picture in self.pictures:
+            for kind in PICTURE_KINDS:
+                picture.figure.savefig(buffer := io.BytesIO(), format=kind, dpi=110)
+                picture.figure.set_layout_engine("none")  # laid out once is enough
+                content[f"{picture.name}.{kind}"] = buffer.getvalue()
+        drawn = [(x, base64.b64encode(content[f"{x.name}.png"]).decode()) for x in self.pictures]
         templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__, ""), autoescape=True
         )
-        page = templates.get_template("page.html").render(
-            vars(self), picture=base64.b64encode(picture.getvalue()).decode()
-        )
-        for name, content in ((picture_file, picture.getvalue()), (PAGE_FILE, page.encode())):
+        page = templates.get_template("page.html").render(vars(self), drawn=drawn)
+        for name, data in (content | {PAGE_FILE: page.encode(errors="replace")}).items():
             with files.atomic(out / name) as partial:
-                partial.write_bytes(content)
-        files.write_json(out / METRICS_FILE, self.metrics)
+                partial.write_bytes(data)
+        files.write_json(out / METRICS_FILE, {"verdict": self.verdict, **self.metrics})
+        self._print()
+        note(f"Wrote {out / PAGE_FILE}.")
 
-    def print_tables(self) -> None:
+    def _print(self) -> None:
         console = rich.console.Console(markup=False, emoji=False, highlight=False)
         for table in self.tables:
             printed = rich.table.Table(title=table.title, title_justify="left", box=None)
@@ -65,3 +95,4 @@ class Report:
             for row in table.rows:
                 printed.add_row(*row)
             console.print(printed, "")
+        console.print(*self.verdict, sep="\n")

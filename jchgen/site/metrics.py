@@ -5,7 +5,7 @@ from jaxtyping import Complex, Float
 from scipy.special import entr
 from scipy.stats import wasserstein_distance
 
-from jchgen.data.dataset import Columns
+from jchgen.data.dataset import Columns, gain_db
 from jchgen.radio.beamspace import to_beams
 from jchgen.radio.panels import Site
 
@@ -42,6 +42,7 @@ def per_channel(
         "cosine": (p * q).sum(axis=-1),  # eq. 18
         "beam_distance": np.linalg.norm(gap, axis=-1),  # eq. 17
         "beam_distance_wrapped": np.linalg.norm(np.minimum(gap, grid - gap), axis=-1),
+        "gain_error_db": abs(gain_db(generated, kept_axes=2) - gain_db(truth)[:, None]),
         "true_rank": effective_rank(truth),
         "rank": effective_rank(generated),
     }
@@ -54,6 +55,7 @@ def per_channel(
 
 def summarise(scores: Columns) -> dict[str, float]:
     summary = {name: scores[name].mean() for name in WITH_PERCENTILES}
+    summary["gain_error_db"] = scores["gain_error_db"].mean()
     summary["rank_w1"] = wasserstein_distance(scores["true_rank"], scores["rank"].ravel())
     if "spread" in scores:
         # A proper score: unlike the cosine, it gains nothing from too little variety.

@@ -2,6 +2,7 @@
 
 import hashlib
 import operator
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ from jchgen.training.config import on_cpu
 BATCH_VALUES = {"cpu": 2**20, "accelerator": 2**27}
 BATCH_SIZE_RATIO = 16
 BATCHES_IN_FLIGHT = 2
+TIMED_CALLS = 9
+TIMED_SECONDS = 0.5
 
 
 def full_batch(values_per_row: int) -> int:
@@ -29,7 +32,7 @@ def in_batches(
     compute: Callable[[Integer[np.ndarray, " batch"]], Any],
     total: int,
     largest: int,
-    on_progress: Callable[[int], None],
+    on_progress: Callable[[int], None] = lambda done: None,
 ) -> Any:
     """The arrays that `compute` gives for row numbers below `total`, gathered on the host.
 
@@ -69,6 +72,17 @@ def whole(name: str, value: int, least: int, most: int = 2**32 - 1) -> int:
     if not least <= operator.index(value) <= most:
         raise UserError(f"{name} is {value}, and must be from {least} to {most:,}.")
     return int(value)
+
+
+def latency_ms(call: Callable[[], Any]) -> float:
+    """The median time of a few calls that return NumPy arrays, after one that compiles."""
+    call()
+    seconds: list[float] = []
+    while len(seconds) < TIMED_CALLS and sum(seconds) < TIMED_SECONDS:
+        started = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - started)
+    return 1e3 * float(np.median(seconds))
 
 
 def variants(run: Path, steps: Sequence[int]) -> list[tuple[str, int | None]]:

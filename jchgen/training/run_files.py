@@ -9,6 +9,7 @@ SPLIT_FILE = "split.npz"
 # Copies of rows, so that a run is evaluated without the dataset that it came from.
 TRAIN_FILE = "train.npz"
 TEST_FILE = "test.npz"
+UNUSED_FILE = "unused.npz"
 COPY_BYTES = 2**26
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 

@@ -39,16 +39,26 @@ class State(NamedTuple):
 
 
 class Stepper:
-    def __init__(self, objective: Objective, config: TrainConfig, total_steps: int) -> None:
-        self._objective = objective
-        self._ema_decay = config.optimizer.ema_decay
-        self._optimizer = config.optimizer.build(total_steps)
-        self._seed = config.seed
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: optax.GradientTransformation,
+        ema_decay: float = 0.0,
+        seed: int = 0,
+    ) -> None:
+        self._objective, self._optimizer = objective, optimizer
+        self._ema_decay, self._seed = ema_decay, seed
+
+    @classmethod
+    def of(cls, objective: Objective, config: TrainConfig, total_steps: int) -> "Stepper":
+        settings = config.optimizer
+        return cls(objective, settings.build(total_steps), settings.ema_decay, config.seed)
 
     def initial_state(self) -> State:
-        variables = self._objective.initialise(self._key(0))
-        optimizer = self._optimizer.init(variables["params"])
-        return State(jnp.int32(0), variables, variables, optimizer)
+        return self.state_of(self._objective.initialise(self._key(0)))
+
+    def state_of(self, variables: Variables) -> State:
+        return State(jnp.int32(0), variables, variables, self._optimizer.init(variables["params"]))
 
     @partial(jax.jit, static_argnums=(0, 3), donate_argnums=1)
     def advance(self, state: State, batches: Round, steps: int) -> tuple[State, Figures]:

@@ -33,7 +33,7 @@ def fit(
     """Train in the claimed folder `run`, from its latest checkpoint up to `total_steps`."""
     checkpoints = Checkpoints(run)
     first_step = checkpoints.latest_step() or 0
-    stepper = Stepper(objective, config, total_steps)
+    stepper = Stepper.of(objective, config, total_steps)
     state = _restore(stepper, checkpoints, first_step)
     if first_step >= total_steps:
         note(f"{run} is already trained.")

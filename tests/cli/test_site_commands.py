@@ -69,8 +69,9 @@ def test_evaluate_scores_the_channels_that_sample_gives(
     for group, rows in (("all", np.s_[:]), ("los", test["los"]), ("nlos", ~test["los"])):
         scores = metrics.per_channel(site, test["channels"][rows], generated[rows])
         expected = metrics.summarise(scores) | {"positions": len(generated[rows])}
-        assert report["runs"][str(site_run)][group] == pytest.approx(expected)
-    assert list(report["baselines"]) == ["nearest", "nearest, re-steered"]
+        reported = report["runs"][str(site_run)][group]
+        assert {key: reported[key] for key in expected} == pytest.approx(expected)
+    assert list(report["baselines"]) == ["nearest", "nearest, re-steered", "random neighbour"]
     assert Path("report/beams.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -51,6 +51,7 @@ def test_map_coordinates_keep_their_millimetres(tmp_path):
         ("x,y,z\n1,2,3\n4,5\n", "line 3"),
         ("x,y\n1,5,2,5\n", "line 2: 4 values"),
         ('x,y\n"1,030",2\n', "decimals or thousands"),
+        ("id,x,y\na,1,2\nb,3,4\nTotal,4,6\n", "line 4: 'Total'"),
         ("1,2,3,4\n", "2 or 3 numbers"),
     ],
 )

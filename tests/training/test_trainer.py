@@ -113,7 +113,7 @@ def test_the_average_follows_its_recurrence_and_the_state_is_donated():
         return variables["params"]["w"], ({}, {})
 
     objective = Objective(lambda key: {"params": {"w": jax.numpy.zeros(())}}, loss)
-    stepper = Stepper(objective, TrainConfig(optimizer=Optimizer(1.0, ema_decay=0.5)), 20)
+    stepper = Stepper.of(objective, TrainConfig(optimizer=Optimizer(1.0, ema_decay=0.5)), 20)
     initial = jax.jit(stepper.initial_state)()
     state, _ = stepper.advance(initial, {}, 20)
 

@@ -1,0 +1,7 @@
+"""`jchgen downstream alignment`."""
+
+from jchgen.cli import downstream
+
+
+def run(arguments: list[str]) -> None:
+    downstream.run(arguments, "alignment")

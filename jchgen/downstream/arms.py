@@ -1,0 +1,102 @@
+"""The rival training sets. All arms of one group start from the same real samples."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Complex
+
+from jchgen.base.console import progress
+from jchgen.data.dataset import Columns, Dataset, row_count
+from jchgen.data.pipeline import Feed, Index, Prepare, Round
+from jchgen.downstream.material import Material
+from jchgen.downstream.settings import Comparison
+from jchgen.radio.panels import OUR_ORDER, Site
+from jchgen.site.baselines import Neighbours
+from jchgen.site.runs import SiteRun, by_training_set
+
+Kind = Literal["scarce", "all", "generator", "free", "stochastic"]
+Channels = Complex[np.ndarray, "n ue bs"]
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    name: str
+    kind: Kind
+    group: str | None
+    """Its real samples. None for `all real`, which every group is compared with."""
+    real: int
+    channels: Channels
+    family: str
+    """The name, but with a generator's network and method in place of its folder."""
+    pretraining: Channels | None = None
+    """Takes the first half of the updates."""
+
+    def rounds(
+        self, site: Site, prepare: Prepare, batch_size: int, steps: int, seed: int
+    ) -> Iterator[Round]:
+        def feed(channels: Channels) -> Feed:
+            index = Index(Dataset.in_memory(self.name, site, {"channels": channels}))
+            return Feed(index, np.arange(len(channels)), prepare, batch_size, seed)
+
+        main = feed(self.channels)
+        if self.pretraining is None:
+            return main.rounds(0)
+        first_half = islice(feed(self.pretraining).rounds(0), steps // main.steps // 2)
+        return chain(first_half, main.rounds(0))
+
+
+def make_arms(material: Material, settings: Comparison, pretrain: bool) -> list[Arm]:
+    arms = []
+    configs = {f"+ {run.name}": run.model.config for run in material.runs}
+    families = {name: f"+ {x.network.kind}, {x.method.kind}" for name, x in configs.items()}
+    groups = by_training_set(material.runs)
+    sizes = [row_count(runs[0].samples) for runs in groups]
+    for runs, size in zip(groups, sizes, strict=True):
+        group = f"{size:,} real samples" + f" of {runs[0].name}" * (sizes.count(size) > 1)
+        real = runs[0].samples["channels"]
+        arms.append(Arm("scarce real", "scarce", group, size, real, "scarce real"))
+        if size >= settings.total:
+            continue
+        for name, kind, more in _fillings(material, runs, settings):
+            filled = np.concatenate([real, more])
+            arms.append(Arm(name, kind, group, size, filled, families.get(name, name)))
+        if pretrain and material.stochastic:
+            name, first = "3GPP, then fine-tuned", material.stochastic["channels"]
+            arms.append(Arm(name, "stochastic", group, size, real, name, first))
+    if material.all_real:
+        everything = material.all_real["channels"]
+        arms.append(Arm("all real", "all", None, len(everything), everything, "all real"))
+    return arms
+
+
+def _fillings(
+    material: Material, runs: list[SiteRun], settings: Comparison
+) -> Iterator[tuple[str, Kind, Channels]]:
+    samples: Columns = runs[0].samples
+    count, rng = settings.total - row_count(samples), np.random.default_rng(settings.seed)
+    places = runs[0].model.draw_positions(count, seed=settings.seed)
+    for run in runs:
+        with progress(f"sampling {run.name}", count) as bar:
+            generated = run.model.sample(
+                places, seed=settings.seed, antenna_order=OUR_ORDER, on_progress=bar.reach
+            )
+        yield f"+ {run.name}", "generator", generated
+
+    repeated = samples["channels"][np.arange(count) % row_count(samples)]
+    phase = np.exp(2j * np.pi * rng.random((count, 1, 1))).astype(np.complex64)
+    yield "+ random phase", "free", repeated * phase
+
+    power = (abs(repeated.astype(np.complex128)) ** 2).mean(axis=(1, 2), keepdims=True)
+    noise = rng.normal(size=(*repeated.shape, 2)) @ np.array([1, 1j])
+    noise *= np.sqrt(power * 10 ** (-settings.augment_snr_db / 10) / 2)
+    yield "+ noise", "free", (repeated + noise).astype(np.complex64)
+
+    if (site := runs[0].model.site).bs_position is not None:
+        resteered = Neighbours(site, samples).resteered(places) * phase
+        yield "+ re-steered", "free", resteered.astype(np.complex64)
+    if material.stochastic:
+        channels = material.stochastic["channels"]
+        yield "+ 3GPP", "stochastic", channels[rng.permutation(len(channels))[:count]]

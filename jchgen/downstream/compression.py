@@ -1,0 +1,83 @@
+"""CSI compression (section VI-A of the site paper): CRNet, beside PCA with as long a code."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from jchgen.data.dataset import Columns
+from jchgen.downstream.arms import Channels, make_arms
+from jchgen.downstream.material import Material
+from jchgen.downstream.settings import Compression
+from jchgen.downstream.trial import Contest, Outcome, Scores, run_contests
+from jchgen.methods.interface import Loss
+from jchgen.nets.crnet import CrNet, code_size
+from jchgen.radio.beamspace import to_beams
+from jchgen.radio.panels import Site
+from jchgen.training.inference import in_batches
+from jchgen.training.step import Objective, Variables
+
+LEARNING_RATE = 1e-3
+FINAL_RATE = 1e-5
+TEST_BATCH = 256
+FLOOR_DB = -100.0
+
+
+def compare(material: Material, settings: Compression, out: Path) -> Outcome:
+    arms = make_arms(material, settings, pretrain=False)
+    test = material.test["channels"]
+    scores = run_contests([crnet(material.site, settings, test)], material, arms, settings, out)
+    scores["PCA"] = {arm: [{"nmse_db": pca_nmse_db(arm.channels, test)}] for arm in arms}
+    return Outcome(material, arms, scores, {})
+
+
+def crnet(site: Site, settings: Compression, test: Channels) -> Contest:
+    network = CrNet()
+
+    def prepare(samples: Columns) -> Columns:
+        channels = samples["channels"].astype(np.complex128)
+        values = to_beams(site, channels) if settings.domain == "beams" else channels
+        values /= abs(values).max(axis=(1, 2), keepdims=True)
+        return {"images": (np.stack([values.real, values.imag], -1) / 2 + 0.5).astype(np.float32)}
+
+    def initialise(key: PRNGKeyArray) -> Variables:
+        return dict(network.init(key, jnp.zeros((1, *site.channel_shape, 2))))
+
+    def loss(variables: Variables, _: PRNGKeyArray, batch: dict[str, Array]) -> Loss:
+        output, updated = network.apply(variables, batch["images"], True, mutable=["batch_stats"])
+        return jnp.mean((output - batch["images"]) ** 2), ({}, updated)
+
+    images, reconstruct = prepare({"channels": test})["images"], jax.jit(network.apply)
+
+    def score(variables: Variables, _: int) -> Scores:
+        output = in_batches(
+            lambda rows: reconstruct(variables, images[rows]), len(images), TEST_BATCH
+        )
+        return {"nmse_db": nmse_db(images - 0.5, output - 0.5)}
+
+    def optimizer(steps: int) -> optax.GradientTransformation:
+        ratio = FINAL_RATE / LEARNING_RATE
+        return optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, steps, ratio))
+
+    return Contest("CRNet", Objective(initialise, loss), optimizer, prepare, score)
+
+
+def pca_nmse_db(train: Channels, test: Channels) -> float:
+    """Keep the projections on the strongest complex directions of the unit-norm samples."""
+    fitted, tested = (x.reshape(len(x), -1).astype(np.complex128) for x in (train, test))
+    fitted /= np.linalg.norm(fitted, axis=1, keepdims=True)
+    kept = max(code_size(*train.shape[1:]) // 2, 1)
+    basis = np.linalg.svd(fitted, full_matrices=False)[2][:kept]
+    return nmse_db(tested, tested @ basis.conj().T @ basis)
+
+
+def nmse_db(truth: np.ndarray, estimate: np.ndarray) -> float:
+    """Eq. 22: the mean of each sample's own ratio."""
+    error, power = (
+        (abs(x.reshape(len(x), -1)) ** 2).sum(axis=1, dtype=float)
+        for x in (estimate - truth, truth)
+    )
+    return float(10 * np.log10(np.mean(error / power) + 10 ** (FLOOR_DB / 10)))

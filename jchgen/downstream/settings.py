@@ -1,0 +1,46 @@
+"""What a downstream comparison can be told."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Le, MinLen
+
+from jchgen.base.settings import Count, Finite, Natural, Positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    total: Annotated[int, Ge(10), Le(1_000_000)] = 10_000
+    """Samples that each augmented arm is filled to, and the most that `all real` takes."""
+    seeds: Annotated[int, Ge(2), Le(100)] = 3
+    """Models trained in each arm."""
+    seed: Natural = 0
+    """Seed of the augmented data, and the first of the models'."""
+    augment_snr_db: Annotated[float, Ge(-60), Le(200)] = 20.0
+    """SNR, in dB, of the arm that adds noise to the real samples."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compression(Comparison):
+    steps: Count = 4000
+    """Updates of every model. The paper has 9,000 of 512 samples."""
+    batch_size: Annotated[int, Ge(2), Le(4096)] = 64
+    """Samples per update."""
+    domain: Literal["beams", "antennas"] = "beams"
+    """What CRNet sees. The paper's text has beams, and its code antennas."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alignment(Comparison):
+    steps: Count = 3000
+    """Updates of every model."""
+    batch_size: Annotated[int, Ge(2), Le(4096)] = 256
+    """Samples per update."""
+    probes: Annotated[tuple[Annotated[int, Ge(2), Le(256)], ...], MinLen(1)] = (2, 4, 8, 16, 28)
+    """Numbers of probing beam pairs."""
+    power_dbm: Annotated[Finite, Ge(-200), Le(200)] = 20.0
+    """Transmit power in dBm. Channels are taken at their own scale."""
+    noise_dbm: Annotated[Finite, Ge(-200), Le(200)] = -81.0
+    """Noise power in dBm."""
+    spreading_gain: Positive = 16.0
+    """Factor by which a probe's SNR exceeds the link's."""
