@@ -2,12 +2,13 @@
 
     python -m benchmarks.site --out runs/benchmarks/site.json
 
-Weights are random, which does not change the time.
+But for site_fast's, weights are random, which does not change the time.
 """
 
 import importlib
 import math
 import tempfile
+import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -16,24 +17,28 @@ import jax
 import numpy as np
 import tyro
 
+import jchgen
 from benchmarks.timing import Results, median_seconds, peak_flops
 from jchgen.data import pipeline
-from jchgen.data.dataset import Columns, Recipe, concatenate, row_count
+from jchgen.data.dataset import Columns, Dataset, Recipe, concatenate, row_count
 from jchgen.data.records import read_records, write_records
 from jchgen.data.sources import BUILT_IN_SITE
 from jchgen.site.codec import Codec
 from jchgen.site.config import SiteConfig
-from jchgen.site.model import SiteModel, initial_variables
+from jchgen.site.flow import FlowGenerator
+from jchgen.site.model import SiteModel
 from jchgen.site.site_map import SiteMap
+from jchgen.site.stored import Blueprint
 from jchgen.site.synthesis import synthesise
-from jchgen.site.training import objective, to_batch
 from jchgen.tasks import load_config
 from jchgen.training.config import on_cpu
 from jchgen.training.step import Stepper
 
 
 def main(
-    out: Path, configs: tuple[str, ...] = ("site_fast", "cfmm", "cddim"), torch: bool = True
+    out: Path,
+    configs: tuple[str, ...] = ("site_fast", "site_meanflow", "cfmm", "cddim"),
+    torch: bool = True,
 ) -> None:
     results = Results(out)
     results.add("matrix product", "JAX", gflops=peak_flops() / 1e9)
@@ -45,17 +50,19 @@ def main(
 
     for name in configs:
         config = load_config(name)
-        codec = Codec(dataset.info, site_map, config.representation)
-        variables = jax.jit(partial(initial_variables, config, codec))(jax.random.key(0))
-        model = SiteModel(config, codec, variables)
+        if name == "site_fast":
+            _default_model(results, dataset)
+            continue
+        generator = FlowGenerator(config, Codec(dataset.info, site_map, config.representation))
+        variables = jax.jit(generator.initialise)(jax.random.key(0))
+        model = SiteModel(Blueprint(config, dataset.info, site_map, generator), variables)
         batch, method = model.full_batch, config.method
         results.add(f"{name} sampling", "jchgen", **_rates(partial(_on_device, model), batch))
         if name != "cddim":  # whose step costs what cfmm's does
-            step_ms = 1e3 * _training_seconds(config, codec, samples)
+            step_ms = 1e3 * _training_seconds(config, generator, samples)
             results.add(f"{name} training", "jchgen", ms_per_step=step_ms)
-        if name == "site_fast":
-            _to_host(results, model)
-            _input_pipeline(results, config, codec, samples)
+        if name == "site_meanflow":
+            _input_pipeline(results, config, generator, samples)
             continue
         for compiled, timer in timers.items():
             rival = peer.torch_tools.name(compiled)
@@ -64,6 +71,18 @@ def main(
             if name == "cfmm":
                 step_ms = 1e3 * peer.training_seconds(config.batch_size, compiled)
                 results.add(f"{name} training", rival, ms_per_step=step_ms)
+
+
+def _default_model(results: Results, dataset: Dataset) -> None:
+    with tempfile.TemporaryDirectory() as run:
+        started = time.perf_counter()
+        model = jchgen.fit(dataset, run, train_size=200)
+        results.add(
+            "site_fast training", "jchgen, 200 samples", seconds=time.perf_counter() - started
+        )
+    rates = _rates(partial(_on_device, model), model.full_batch)
+    results.add("site_fast sampling", "jchgen", **rates)
+    _to_host(results, model)
 
 
 def _rates(seconds: partial[float], batch: int) -> dict[str, float]:
@@ -96,11 +115,11 @@ def _to_host(results: Results, model: SiteModel) -> None:
         results.add("site_fast sampling", f"jchgen, {label}", per_second=count / seconds)
 
 
-def _training_seconds(config: SiteConfig, codec: Codec, samples: Columns) -> float:
+def _training_seconds(config: SiteConfig, generator: FlowGenerator, samples: Columns) -> float:
     steps = 1 if on_cpu() else pipeline.ROUND_STEPS
     rows = np.random.default_rng(0).choice(row_count(samples), (steps, config.batch_size))
-    batches = jax.device_put({name: x[rows] for name, x in to_batch(codec, samples).items()})
-    stepper = Stepper.of(objective(config, codec), config, total_steps=100_000)
+    batches = jax.device_put({name: x[rows] for name, x in generator.to_batch(samples).items()})
+    stepper = Stepper.of(generator.objective(), config, total_steps=100_000)
     state = jax.jit(stepper.initial_state)()
 
     def dispatch() -> object:
@@ -111,18 +130,20 @@ def _training_seconds(config: SiteConfig, codec: Codec, samples: Columns) -> flo
     return median_seconds(dispatch) / steps
 
 
-def _input_pipeline(results: Results, config: SiteConfig, codec: Codec, samples: Columns) -> None:
+def _input_pipeline(
+    results: Results, config: SiteConfig, generator: FlowGenerator, samples: Columns
+) -> None:
     """On records below and above the size that stays on the device, both in the page cache."""
     shard = concatenate([samples] * 20)
     past_the_limit = math.ceil(1.2 * pipeline.RESIDENT_BYTES / shard["channels"].nbytes)
     for shards in (1, past_the_limit):
         with tempfile.TemporaryDirectory() as folder:
-            rows = write_records(Path(folder), Recipe(codec.site, {}, shards, lambda _: shard))
+            rows = write_records(
+                Path(folder), Recipe(generator.codec.site, {}, shards, lambda _: shard)
+            )
             index = pipeline.Index(read_records(Path(folder)))
             training_rows = np.flatnonzero(np.arange(rows) % 10)
-            feed = pipeline.Feed(
-                index, training_rows, partial(to_batch, codec), config.batch_size, 0
-            )
+            feed = pipeline.Feed(index, training_rows, generator.to_batch, config.batch_size, 0)
             with closing(feed.rounds(0)) as rounds:
 
                 def twenty_rounds(rounds: object = rounds) -> None:

@@ -1,28 +1,16 @@
-"""The default site model: a small MLP that makes a channel in one MeanFlow step.
+"""The default site model: it moves the paths of a nearby training user, in one network evaluation.
 
     jchgen train --data SITE
 
-It trains in about a minute on 2 CPU cores. docs/benchmarks.md has its scores.
+It trains in under a minute on 2 CPU cores. docs/benchmarks.md has its scores.
 """
 
-from jchgen.methods.mean_flow import MeanFlow
-from jchgen.nets.mlp import Mlp
-from jchgen.site.config import Representation, SiteConfig
+from jchgen.site.paths.config import PathConfig
 from jchgen.training.config import Optimizer
 
-config = SiteConfig(
-    network=Mlp(),
-    method=MeanFlow(weight_power=0.5),
-    representation=Representation(scale="power", direct_frame=True, align_phase=True, jitter=0.35),
-    steps=2000,
-    batch_size=256,
-    optimizer=Optimizer(
-        learning_rate=1.5e-3,
-        warmup=0.05,
-        decay="cosine",
-        beta2=0.95,
-        weight_decay=0.01,
-        clip_norm=1.0,
-        ema_decay=0.99,
-    ),
+config = PathConfig(
+    epochs=12,
+    batch_size=16,
+    validations=1,
+    optimizer=Optimizer(learning_rate=2e-3, warmup=0.05, decay="cosine", beta2=0.98, clip_norm=1.0),
 )

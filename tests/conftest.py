@@ -57,7 +57,7 @@ def site_file(tmp_path_factory, make_samples):
 
 @pytest.fixture(scope="session")
 def small_config():
-    config = load_config("site_fast")
+    config = load_config("site_meanflow")
     network = replace(config.network, width=64, blocks=1, embedding=32)
     return replace(config, network=network, batch_size=64, steps=1000, validations=1)
 
@@ -66,6 +66,13 @@ def small_config():
 def site_run(tmp_path_factory, make_samples, small_config):
     run = tmp_path_factory.mktemp("runs") / "site"
     train(small_config, Dataset.in_memory("site", SITE, make_samples(400)), run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def fast_run(tmp_path_factory, make_samples):
+    run = tmp_path_factory.mktemp("runs") / "fast"
+    train(load_config("site_fast"), Dataset.in_memory("site", SITE, make_samples(100)), run)
     return run
 
 

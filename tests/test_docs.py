@@ -54,8 +54,8 @@ def test_pytorch_loaders(site_run, site_file):
     assert not (first == second).any()
 
 
-def test_generate(site_run):
-    shutil.copytree(site_run, "runs/site")
+def test_generate(fast_run):
+    shutil.copytree(fast_run, "runs/site")
     exec(example("generate.md"), names := {})
     assert names["channels"].shape == (1000, 4, 2, 8)
     assert names["on_device"].shape == (1000, 2, 8)

@@ -10,10 +10,9 @@ from jchgen.data.dataset import Timing
 from jchgen.data.flags import FileFlags
 from jchgen.data.sources import open_if_given
 from jchgen.forecast.config import ForecastConfig
-from jchgen.site.config import SiteConfig
-from jchgen.tasks import default_config, load_config, train
+from jchgen.tasks import AnyConfig, default_config, load_config, train
 
-Config = TypeVar("Config", bound=SiteConfig | ForecastConfig)
+Config = TypeVar("Config", bound=AnyConfig)
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,8 @@ class Arguments(Generic[Config]):
 
     settings: Flat[Config]
     config: str
-    """site_fast, cfmm, cddim, forecast_fast, forecast_meanflow, forecast_diffusion, or a Python
-    file that defines `config`. Left out, it is the fast one for the kind of data."""
+    """site_fast, site_meanflow, cfmm, cddim, forecast_fast, forecast_meanflow, forecast_diffusion,
+    or a Python file that defines `config`. Left out, it is the fast one for the kind of data."""
     file: Flat[FileFlags]
     """How to read --data, where the file does not say."""
     data: Path | None = None

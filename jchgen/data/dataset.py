@@ -13,12 +13,13 @@ from jchgen.radio.antenna_order import to_order
 from jchgen.radio.panels import Site
 
 Columns = dict[str, np.ndarray]
-"""Arrays with one row per sample: `channels`, `positions` and perhaps `los`; or `csi`."""
+"""Arrays with one row per sample: `channels`, `positions` perhaps `los` and `far`; or `csi`."""
 
 AXES = {
     "channels": ("ue_antenna", "bs_antenna"),
     "positions": ("coordinate",),
     "los": (),
+    "far": (),
     "csi": ("frame", "antenna", "subcarrier"),
 }
 BLOCK_BYTES = 2**18

@@ -9,7 +9,7 @@ from jaxtyping import Complex, Integer
 
 from jchgen.base.errors import UserError
 from jchgen.data import choices
-from jchgen.data.arrays import Arrays, listing
+from jchgen.data.arrays import Arrays, StoredArray, listing
 from jchgen.data.dataset import (
     Columns,
     Dataset,
@@ -73,7 +73,11 @@ def import_arrays(
         positions = _own_positions(where, arrays, flags, layout, signal)
     signal = _site_signal(signal, positions, info, layout, flags)
     site, order = info.site(signal)
-    slabs = _SiteSlabs(site, order, layout, signal, positions, _los(arrays, positions.count))
+    los = _marks(arrays.get("los"), positions.count)
+    far = arrays.get("far")
+    if far and (layout is not FORMATS["jchgen"] or far.dtype.kind not in "bu"):
+        far = None  # not the mark that `sample` leaves
+    slabs = _SiteSlabs(site, order, layout, signal, positions, los, _marks(far, positions.count))
     return Dataset(where, site, LazyBlocks([partial(slabs.read, users) for users in signal.slabs]))
 
 
@@ -181,10 +185,9 @@ def _site_signal(
     return _picked(signal, flags, PICKED_AXES, rank=True)
 
 
-def _los(arrays: Arrays, users: int) -> Integer[np.ndarray, " users"] | None:
-    if "los" not in arrays:
+def _marks(array: StoredArray | None, users: int) -> Integer[np.ndarray, " users"] | None:
+    if array is None:
         return None
-    array = arrays["los"]
     if np.prod(array.shape) == users and np.isin(values := array.whole(), (NO_PATH, 0, 1)).all():
         return values.ravel().astype(np.int8)
     raise UserError(f"{array} must be {users} values: true or 1, false or 0, or -1 for no path.")
@@ -198,10 +201,13 @@ class _SiteSlabs:
     signal: Signal
     positions: Positions
     los: Integer[np.ndarray, " users"] | None
+    far: Integer[np.ndarray, " users"] | None
 
     def read(self, users: range) -> Columns:
         channels, places = self.signal.read(users, "draw", "ue", "bs"), self.positions.read(users)
         labels = {}
+        if self.far is not None:
+            labels["far"] = self.far[users.start : users.stop] == 1
         if self.los is not None:
             los = self.los[users.start : users.stop]
             labels["los"] = los == 1

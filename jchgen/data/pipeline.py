@@ -47,7 +47,7 @@ class Index:
         starts, positions, usable = [0], [], []
         checksums: dict[str, int] = {}
         for block in _prefetched(grain.MapDataset.source(dataset.blocks), 16):
-            for name in sorted(block.keys() - {"los"}):
+            for name in sorted(block.keys() - {"los", "far"}):
                 require_finite(f"{dataset.name}: {name}", block[name], starts[-1])
                 checksums[name] = zlib.crc32(block[name].ravel().data, checksums.get(name, 0))
             rows = row_count(block)

@@ -99,9 +99,9 @@ def merged(datasets: Sequence[Dataset[Any]], los: Sequence[bool] | None = None) 
     if not all(len(each.blocks) for each in datasets):
         raise UserError(f"One of {', '.join(each.name for each in datasets)} is empty.")
     shapes = [{name: x.shape[1:] for name, x in each.blocks[0].items()} for each in datasets]
-    labelled = all("los" in each for each in shapes)
+    shared = [name for name in shapes[0] if all(name in each for each in shapes)]
     traits = [
-        as_json(each.info) | shape | {"los": None}
+        as_json(each.info) | {name: shape[name] for name in shared}
         for each, shape in zip(datasets, shapes, strict=True)
     ]
     for other, its_traits in zip(datasets, traits, strict=True):
@@ -109,10 +109,11 @@ def merged(datasets: Sequence[Dataset[Any]], los: Sequence[bool] | None = None) 
             raise UserError(f"{other.name} cannot join {datasets[0].name}: {difference}.")
 
     def read(number: int, index: int) -> Columns:
-        block = datasets[number].blocks[index]
+        whole = datasets[number].blocks[index]
+        block = {name: whole[name] for name in shared}
         if los is not None:
             return block | {"los": np.full(row_count(block), los[number])}
-        return {name: column for name, column in block.items() if labelled or name != "los"}
+        return block
 
     reads = [
         partial(read, n, at) for n, each in enumerate(datasets) for at in range(len(each.blocks))

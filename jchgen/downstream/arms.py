@@ -50,8 +50,7 @@ class Arm:
 
 def make_arms(material: Material, settings: Comparison, pretrain: bool) -> list[Arm]:
     arms = []
-    configs = {f"+ {run.name}": run.model.config for run in material.runs}
-    families = {name: f"+ {x.network.kind}, {x.method.kind}" for name, x in configs.items()}
+    families = {f"+ {run.name}": f"+ {run.model.generator.name}" for run in material.runs}
     groups = by_training_set(material.runs)
     sizes = [row_count(runs[0].samples) for runs in groups]
     for runs, size in zip(groups, sizes, strict=True):

@@ -20,8 +20,7 @@ from jchgen.radio.panels import Site
 from jchgen.training.inference import in_batches
 from jchgen.training.step import Objective, Variables
 
-LEARNING_RATE = 1e-3
-FINAL_RATE = 1e-5
+FINAL_RATE_SHARE = 0.01
 TEST_BATCH = 256
 FLOOR_DB = -100.0
 
@@ -59,8 +58,8 @@ def crnet(site: Site, settings: Compression, test: Channels) -> Contest:
         return {"nmse_db": nmse_db(images - 0.5, output - 0.5)}
 
     def optimizer(steps: int) -> optax.GradientTransformation:
-        ratio = FINAL_RATE / LEARNING_RATE
-        return optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, steps, ratio))
+        rate = optax.cosine_decay_schedule(settings.learning_rate, steps, FINAL_RATE_SHARE)
+        return optax.adam(rate)
 
     return Contest("CRNet", Objective(initialise, loss), optimizer, prepare, score)
 

@@ -26,7 +26,9 @@ class Compression(Comparison):
     """Updates of every model. The paper has 9,000 of 512 samples."""
     batch_size: Annotated[int, Ge(2), Le(4096)] = 64
     """Samples per update."""
-    domain: Literal["beams", "antennas"] = "beams"
+    learning_rate: Positive = 1.5e-2
+    """Adam's rate, which a cosine lowers to a hundredth. The paper's longer training has 1e-3."""
+    domain: Literal["beams", "antennas"] = "antennas"
     """What CRNet sees. The paper's text has beams, and its code antennas."""
 
 

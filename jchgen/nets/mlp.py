@@ -1,4 +1,4 @@
-"""The fast site network: a residual MLP whose blocks are scaled by position and time."""
+"""A residual MLP whose blocks are scaled by position and time."""
 
 from dataclasses import dataclass, field
 from functools import partial

@@ -59,7 +59,7 @@ class SiteRun:
                     f"{name} is of another site: {key} is {theirs}, in {self.name} {ours}."
                 )
         try:
-            self.model.codec.site_map.to_local(positions[:1])
+            self.model.site_map.to_local(positions[:1])
         except UserError as error:
             raise UserError(f"{name} does not suit {self.name}. {error}") from None
 

@@ -79,22 +79,6 @@ class SiteMap(NamedTuple):
         cell = jnp.clip(share * cells, 0, cells - 1).astype(jnp.int32)
         return jnp.asarray(self.nearest)[*cell.T]
 
-    def count_outside(self, positions: Float[np.ndarray, "n coordinates"]) -> int:
-        """How many lie well outside the box of the training users."""
-        reach = self.span / 2 + 2 * np.median(self.spacing) + SAME_PLACE_M
-        return int((abs(self.to_local(positions)) > reach).any(axis=1).sum())
-
-    def draw_positions(
-        self, count: int, seed: int, first: int
-    ) -> Float[np.ndarray, "n coordinates"]:
-        """Rows `first` onward of an endless list: each is within a step of a training user."""
-        generator = np.random.Generator(np.random.PCG64(seed).advance(3 * first))
-        uniform = generator.random((count, 3))  # one draw of the bit generator per value
-        place = (uniform[:, 0] * len(self.places)).astype(int)
-        local = self.places[place]
-        local[:, :2] += (uniform[:, 1:] - 0.5) * self.spacing[place, None]
-        return (local.clip(-self.span / 2, self.span / 2) + self.origin)[:, : self.coordinates]
-
 
 def _cell_centres(span: Float[np.ndarray, " 3"]) -> Float[np.ndarray, "x y z 3"]:
     """Up to `GRID_CELLS` cells, as near to cubes as the box allows."""

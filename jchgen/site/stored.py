@@ -1,26 +1,67 @@
-"""The files that a site run holds besides its config and checkpoints."""
+"""What a site run holds besides its checkpoints."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol
 
+from jaxtyping import Array, Key, PRNGKeyArray
 from pydantic import TypeAdapter
 
 from jchgen.base.errors import reading
 from jchgen.data.npz import read_arrays
+from jchgen.nets.path_net import PathNet
 from jchgen.radio.panels import Site
-from jchgen.site.codec import Codec
+from jchgen.site.codec import Channels, Codec, Local
 from jchgen.site.config import SiteConfig
+from jchgen.site.flow import FlowGenerator
+from jchgen.site.paths.config import PathConfig
+from jchgen.site.paths.generator import Atlas, PathGenerator
 from jchgen.site.site_map import SiteMap
 from jchgen.training.run_files import CONFIG_FILE
 from jchgen.training.run_folder import Task, read_header
+from jchgen.training.step import Variables
 
 TASK: Task = "site"
 MAP_FILE = "site_map.npz"
 
 
-def read_config_and_codec(run: Path) -> tuple[SiteConfig, Codec]:
-    header = read_header(run, TASK)
-    with reading(run / CONFIG_FILE, "a site run's config"):
-        config = TypeAdapter(SiteConfig).validate_python(header.config)
-        site = TypeAdapter(Site).validate_python(header.data["site"])
-    site_map = SiteMap(**read_arrays(run / MAP_FILE, SiteMap._fields))
-    return config, Codec(site, site_map, config.representation)
+class Generator(Protocol):
+    name: str
+    steps: int
+    """Network evaluations per channel, unless sampling asks for another number."""
+    activations: int
+    """Values per channel in the widest layer."""
+
+    def initialise(self, key: PRNGKeyArray) -> Variables: ...
+
+    def prepare(self, variables: Variables) -> Any:
+        """The `weights` that `channels` takes."""
+
+    def channels(
+        self, weights: Any, keys: Key[Array, " batch"], local: Local, steps: int
+    ) -> Channels: ...
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A model but for its weights."""
+
+    config: SiteConfig | PathConfig
+    site: Site
+    site_map: SiteMap
+    generator: Generator
+
+    @classmethod
+    def read(cls, run: Path) -> "Blueprint":
+        header = read_header(run, TASK)
+        with reading(run / CONFIG_FILE, "a site run's config"):
+            kind: Any = (
+                PathConfig if header.config["network"]["kind"] == PathNet.kind else SiteConfig
+            )
+            config = TypeAdapter(kind).validate_python(header.config)
+            site = TypeAdapter(Site).validate_python(header.data["site"])
+        site_map = SiteMap(**read_arrays(run / MAP_FILE, SiteMap._fields))
+        if kind is PathConfig:
+            return cls(config, site, site_map, PathGenerator(config, site, Atlas.read(run)))
+        codec = Codec(site, site_map, config.representation)
+        return cls(config, site, site_map, FlowGenerator(config, codec))

@@ -29,10 +29,11 @@ def synthesise(
         count, positions_id = positions, str(positions)
     else:
         count, positions_id = len(positions), hashlib.sha256(positions.tobytes()).hexdigest()[:16]
-        if outside := model.codec.site_map.count_outside(positions):
+        far = model.is_far(positions)
+        if far.any():
             note(
-                f"Warning: {outside:,} of {count:,} positions lie outside the area of the training "
-                "users, where the model has learned nothing. Check their units and origin."
+                f"Warning: {far.sum():,} of {count:,} positions are far from all training users, "
+                "so their channels are guesses. The output marks them as `far`. Check the units."
             )
     position_bytes = 8 * (draws or 1) * math.prod(model.site.channel_shape)
     rows = max(SHARD_BYTES // position_bytes, 1)
@@ -43,8 +44,9 @@ def synthesise(
             first = shard * rows
             if isinstance(positions, int):
                 where = model.draw_positions(min(rows, count - first), seed=seed, first=first)
+                marks = np.zeros(len(where), bool)
             else:
-                where = positions[first : first + rows]
+                where, marks = positions[first : first + rows], far[first : first + rows]
             channels = model.sample(
                 where,
                 draws=draws,
@@ -54,7 +56,7 @@ def synthesise(
                 antenna_order=order,
                 on_progress=lambda done: bar.reach(first + done),
             )
-            return {"channels": channels, "positions": where}
+            return {"channels": channels, "positions": where, "far": marks}
 
         provenance = {
             "command": "sample",

@@ -1,30 +1,29 @@
 """Train a site model: split the data, fill the run folder, and hand the trainer its objective."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
 
 from jchgen.base.console import note
 from jchgen.base.settings import as_json, checked
 from jchgen.data.dataset import Columns, Dataset, row_count
 from jchgen.data.npz import write_npz
 from jchgen.data.pipeline import Feed, Index
-from jchgen.data.split import Split, split_by_position
-from jchgen.methods.interface import Loss
+from jchgen.data.split import Rows, Split, split_by_position
 from jchgen.nets.unet import UNet
 from jchgen.radio.panels import OUR_ORDER, Site
 from jchgen.site import metrics, stored
-from jchgen.site.codec import Codec
 from jchgen.site.config import SiteConfig
-from jchgen.site.model import SiteModel, initial_variables
+from jchgen.site.flow import FlowGenerator
+from jchgen.site.model import SiteModel
+from jchgen.site.paths import training as path_training
+from jchgen.site.paths.config import PathConfig
+from jchgen.site.paths.generator import PathGenerator
 from jchgen.site.site_map import SiteMap
 from jchgen.training import run_folder, trainer
-from jchgen.training.config import compute_dtype, on_cpu
+from jchgen.training.config import on_cpu
 from jchgen.training.run_files import COPY_BYTES, SPLIT_FILE, TEST_FILE, TRAIN_FILE, UNUSED_FILE
 from jchgen.training.step import Objective, Variables
 
@@ -34,28 +33,41 @@ VALIDATION_DRAWS = 2
 ADVICE_ON_CPU = "The paper's network is meant for a GPU: --config site_fast takes about a minute."
 
 
-def train(config: SiteConfig, dataset: Dataset[Site], run: Path) -> None:
+def train(config: SiteConfig | PathConfig, dataset: Dataset[Site], run: Path) -> None:
     """Train into the folder `run`, or resume there."""
     config = checked(config)
     index = Index(dataset.of_kind(Site))
     split = split_by_position(
         index.positions, index.usable, config.holdout, config.train_size, config.split_seed
     )
-    total_steps = config.total_steps(len(split.train))
+    config.total_steps(len(split.train))  # refuses a config without a length
     data = {"site": as_json(dataset.info), "fingerprint": index.fingerprint}
 
     with run_folder.claim(run, stored.TASK, config, data):
-        if not (run / stored.MAP_FILE).exists():
-            train_copy = _store_split(run, index, split)
-            site_map = SiteMap.fit(dataset.info, train_copy)
-            run_folder.write_arrays(run / stored.MAP_FILE, site_map._asdict())
-        _, codec = stored.read_config_and_codec(run)
         note(split.describe(index.usable))
-        affordable = config.affordable_rows(total_steps, VALIDATION_DRAWS * config.method.steps)
-        validation = index.load(split.validation[: min(affordable, MOST_VALIDATION_ROWS)])
-        feed = Feed(index, split.train, partial(to_batch, codec), config.batch_size, config.seed)
+        if not (run / stored.MAP_FILE).exists():
+            site_map = SiteMap.fit(dataset.info, _store_split(run, index, split))
+            if isinstance(config, PathConfig):
+                path_training.write_atlas(config, index, split.train, site_map, run)
+            run_folder.write_arrays(run / stored.MAP_FILE, site_map._asdict())
+        blueprint = stored.Blueprint.read(run)
+        objective, feed, examples = _lesson(blueprint, index, split.train)
+        total_steps = config.total_steps(examples)
+        rows = config.affordable_rows(total_steps, VALIDATION_DRAWS * blueprint.generator.steps)
+        if len(validation := split.validation[: min(rows, MOST_VALIDATION_ROWS)]):
+            objective = replace(objective, validate=_validator(blueprint, index.load(validation)))
         advice = ADVICE_ON_CPU if on_cpu() and isinstance(config.network, UNet) else ""
-        trainer.fit(objective(config, codec, validation), feed, config, total_steps, run, advice)
+        trainer.fit(objective, feed, config, total_steps, run, advice)
+
+
+def _lesson(blueprint: stored.Blueprint, index: Index, rows: Rows) -> tuple[Objective, Feed, int]:
+    config, generator = blueprint.config, blueprint.generator
+    if isinstance(generator, FlowGenerator):
+        feed = Feed(index, rows, generator.to_batch, config.batch_size, config.seed)
+        return generator.objective(), feed, len(rows)
+    assert isinstance(generator, PathGenerator)
+    assert isinstance(config, PathConfig)
+    return path_training.lesson(config, index, rows, blueprint.site_map, generator.atlas)
 
 
 def _store_split(run: Path, index: Index, split: Split) -> Columns:
@@ -74,37 +86,20 @@ def _store_split(run: Path, index: Index, split: Split) -> Columns:
     return samples
 
 
-def to_batch(codec: Codec, samples: Columns) -> Columns:
-    return {"channels": samples["channels"], "local": codec.site_map.to_local(samples["positions"])}
-
-
-def objective(config: SiteConfig, codec: Codec, validation: Columns | None = None) -> Objective:
-    module = config.network.build(compute_dtype(config.precision))
-
-    def loss(variables: Variables, key: PRNGKeyArray, batch: dict[str, Array]) -> Loss:
-        jitter_key, method_key = jax.random.split(key)
-        network: Any = partial(module.apply, variables, training=True, mutable=["batch_stats"])
-        images, condition = codec.encode(jitter_key, batch["channels"], batch["local"])
-        return config.method.loss(network, method_key, images, condition)
-
-    validate = (
-        _validator(config, codec, validation) if validation and row_count(validation) else None
-    )
-    return Objective(partial(initial_variables, config, codec), loss, validate)
-
-
 def _validator(
-    config: SiteConfig, codec: Codec, samples: Columns
+    blueprint: stored.Blueprint, samples: Columns
 ) -> Callable[[Variables], dict[str, float]]:
     model = None
 
     def validate(variables: Variables) -> dict[str, float]:
         nonlocal model
-        model = model.with_variables(variables) if model else SiteModel(config, codec, variables)
+        model = model.with_variables(variables) if model else SiteModel(blueprint, variables)
         generated = model.sample(
             samples["positions"], draws=VALIDATION_DRAWS, antenna_order=OUR_ORDER
         )
-        scores = metrics.summarise(metrics.per_channel(codec.site, samples["channels"], generated))
+        scores = metrics.summarise(
+            metrics.per_channel(blueprint.site, samples["channels"], generated)
+        )
         return {name: scores[name] for name in ("cosine", "energy", "rank_w1")}
 
     return validate

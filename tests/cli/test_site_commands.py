@@ -55,7 +55,8 @@ def test_an_existing_output_is_replaced_only_on_request(jchgen_command, refusal,
 def test_positions_off_the_site_are_counted(jchgen_command, site_run, capsys):
     Path("users.csv").write_text("x,y\n30,20\n3000,2000\n")
     jchgen_command("sample", site_run, "--positions", "users.csv", "--out", "out.npz")
-    assert "1 of 2 positions lie outside" in capsys.readouterr().err
+    assert "1 of 2 positions are far" in capsys.readouterr().err
+    assert np.load("out.npz")["far"].tolist() == [False, True]
 
 
 def test_evaluate_scores_the_channels_that_sample_gives(

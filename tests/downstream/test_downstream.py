@@ -22,7 +22,7 @@ from jchgen.training.ensemble import Member, fit_all
 @pytest.fixture(scope="module")
 def scarce_run(tmp_path_factory, site, make_samples, small_config):
     run = tmp_path_factory.mktemp("runs") / "<i>$^$"
-    config = replace(small_config, train_size=12, holdout=0.2)
+    config = replace(small_config, train_size=12, holdout=0.2, steps=300)
     train(config, Dataset.in_memory("site", site, make_samples(400)), run)
     return run
 

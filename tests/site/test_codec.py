@@ -59,14 +59,3 @@ def test_height_may_be_left_out_only_where_it_is_the_same_for_all(site, make_sam
     positions[0, 2] = 9
     with pytest.raises(UserError, match="differ in height"):
         SiteMap.fit(site, samples).to_local(positions[:, :2])
-
-
-def test_random_positions_stay_near_users_and_can_be_drawn_in_pieces(site, make_samples):
-    samples = make_samples(400)
-    samples["positions"][::2, 0] += 1000  # two districts
-    site_map = SiteMap.fit(site, samples)
-    drawn = site_map.draw_positions(1000, seed=5, first=0)
-    assert not ((drawn[:, 0] > 100) & (drawn[:, 0] < 990)).any()
-    assert len(np.unique(drawn, axis=0)) == 1000
-    assert site_map.count_outside(drawn) == 0
-    np.testing.assert_array_equal(site_map.draw_positions(10, seed=5, first=990), drawn[990:])

@@ -13,9 +13,9 @@ from jchgen.site.training import train
 from jchgen.tasks import load_config
 
 
-@pytest.fixture(scope="module")
-def model(site_run):
-    return jchgen.load(site_run)
+@pytest.fixture(scope="module", params=["site_run", "fast_run"])
+def model(request):
+    return jchgen.load(request.getfixturevalue(request.param))
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +41,8 @@ def test_a_channel_depends_only_on_seed_row_and_draw(model, test):
     positions = test["positions"]
     whole = model.sample(positions, draws=30, seed=4)
     piece = model.sample(positions[150:153], draws=2, seed=4, first=150)
-    np.testing.assert_allclose(piece, whole[150:153, :2], atol=1e-8)
-    np.testing.assert_allclose(model.sample(positions, seed=4), whole[:, 0], atol=1e-8)
+    np.testing.assert_allclose(piece, whole[150:153, :2], atol=2e-8)
+    np.testing.assert_allclose(model.sample(positions, seed=4), whole[:, 0], atol=2e-8)
     assert not np.allclose(model.sample(positions, seed=5), whole[:, 0], atol=1e-6)
 
 

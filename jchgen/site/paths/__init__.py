@@ -1,0 +1,1 @@
+"""The default site model: it moves the paths of a nearby training user, and fades them afresh."""

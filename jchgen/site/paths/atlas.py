@@ -1,0 +1,96 @@
+"""What the model knows of each training user: its place, its paths, and where those come from."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Complex, Float, Int
+from scipy.spatial import KDTree
+
+from jchgen.data.dataset import gain_db
+from jchgen.radio.panels import Site
+from jchgen.radio.paths import Paths, apertures, extract, wrapped
+from jchgen.site.metrics import beam_profile
+from jchgen.site.paths.sources import Sources, fit_sources, frequencies_from
+
+SIGNATURE = 16
+# How far a path may lie from a source's, in units of the resolution, and still be counted as its.
+ON_SOURCE = 0.6
+USERS_PER_PASS = 4096
+
+
+class Users(NamedTuple):
+    """Each array has a row for each user, or any other axes in its place."""
+
+    place: Float[Any, "*users 3"]
+    gain_db: Float[Any, "*users"]
+    signature: Float[Any, "*users signature"]
+    """The beam powers, in few values whose products are near to their cosines."""
+    source_shares: Float[Any, "*users sources"]
+    frequencies: Float[Any, "*users paths 4"]
+    amplitudes: Complex[Any, "*users paths pairs"]
+    source: Int[Any, "*users paths"]
+    """The one that fits each path best."""
+    traits: Float[Any, "*users paths traits"]
+    rest: Complex[Any, "*users pairs ue_places bs_places"]
+
+
+def survey(
+    site: Site,
+    bs_place: Float[np.ndarray, " 3"] | None,
+    places: Float[np.ndarray, "n 3"],
+    channels: Complex[np.ndarray, "n ue bs"],
+    paths_per_user: int,
+) -> tuple[Users, Sources]:
+    paths = extract(site, channels, paths_per_user)
+    shares = (abs(paths.amplitudes) ** 2).mean(axis=-1)
+    weights = _axis_weights(site, places, paths)
+    sources = fit_sources(site, bs_place, places, paths.frequencies, shares, weights)
+
+    parts = []
+    for rows in np.array_split(np.arange(len(places)), -(-len(places) // USERS_PER_PASS)):
+        expected = frequencies_from(site, sources.places, sources.axes, places[rows, None])
+        misfits = abs(wrapped(paths.frequencies[rows, :, None] - expected[:, None])) * weights
+        # Earlier sources explain more, so they win a tie.
+        best = (np.linalg.norm(misfits, axis=-1) + 0.01 * np.arange(len(sources.places))).argmin(-1)
+        misfit = np.take_along_axis(misfits, best[..., None, None], 2)[:, :, 0]
+        parts.append((best, misfit, beam_profile(site, channels[rows]).astype(np.float32)))
+    source, misfit, profiles = map(np.concatenate, zip(*parts, strict=True))
+
+    belongs = np.exp(-((misfit / ON_SOURCE) ** 2).sum(axis=-1) / 2)
+    source_shares = np.zeros((len(places), len(sources.places)))
+    np.add.at(source_shares, (np.arange(len(places))[:, None], source), belongs * shares)
+    from_strongest = abs(wrapped(paths.frequencies - paths.frequencies[:, :1])) * apertures(site)
+    traits = [
+        np.log(shares + 1e-4) / 3 + 1,
+        np.sqrt(shares),
+        np.sqrt(shares[:, :1]) + 0 * shares,
+        belongs,
+        source == 0,
+        np.sqrt(source_shares.mean(axis=0))[source] * 2,
+        *np.moveaxis(np.tanh(misfit), -1, 0),
+        *np.moveaxis(np.tanh(from_strongest), -1, 0),
+        *(weights[at] / max(weights.max(), 1e-6) + 0 * shares for at in (0, 1)),
+    ]
+    axes = np.linalg.eigh(profiles.T @ profiles)[1][:, ::-1][:, :SIGNATURE]
+    real = (places, gain_db(channels), profiles @ axes, source_shares, paths.frequencies)
+    users = Users(
+        *(x.astype(np.float32) for x in real),
+        paths.amplitudes,
+        source.astype(np.int32),
+        np.stack(traits, axis=-1).astype(np.float32),
+        paths.rest,
+    )  # type: ignore[call-arg]
+    return users, sources
+
+
+def _axis_weights(
+    site: Site, places: Float[np.ndarray, "n 3"], paths: Paths
+) -> Float[np.ndarray, " 4"]:
+    """How much each frequency counts in matching: the UE's not at all, if UEs turn at random."""
+    strongest = paths.frequencies[:, 0]
+    nearest = KDTree(places).query(places, [min(2, len(places))])[1][:, 0]
+    alike = np.cos(strongest - strongest[nearest]).mean(axis=0)
+    weights = np.sqrt(apertures(site) * apertures(site).max())
+    # UEs that turn about the vertical alone keep their rows' frequency, but not their columns'.
+    steady = np.clip((alike[0] if weights[0] else alike[1]) / 0.25 - 1, 0, 1)
+    return weights * (steady, steady, 1, 1)

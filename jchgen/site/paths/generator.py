@@ -1,0 +1,99 @@
+"""The path model as a generator, and the file in which a run keeps its atlas."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import unflatten_dict
+from jaxtyping import Array, Complex, Float, Key, PRNGKeyArray
+
+from jchgen.data.arrays import open_arrays
+from jchgen.data.npz import read_arrays
+from jchgen.nets.path_net import PathNet
+from jchgen.radio.panels import Site
+from jchgen.site.paths import mixing
+from jchgen.site.paths.atlas import Users
+from jchgen.site.paths.config import PathConfig
+from jchgen.site.paths.lookup import Lookup
+from jchgen.site.paths.sources import Sources
+from jchgen.training.run_folder import write_arrays
+from jchgen.training.step import Variables
+
+ATLAS_FILE = "atlas.npz"
+PRIOR = Path(__file__).with_name("prior.npz")
+
+
+class Atlas(NamedTuple):
+    users: Users
+    sources: Sources
+    lookup: Lookup
+
+    def write(self, run: Path) -> None:
+        parts = self._asdict().items()
+        arrays = {f"{name}.{k}": x for name, part in parts for k, x in part._asdict().items()}
+        write_arrays(run / ATLAS_FILE, arrays)
+
+    @classmethod
+    def read(cls, run: Path) -> "Atlas":
+        def part(name: str, kind: Any) -> Any:
+            return kind(
+                *read_arrays(run / ATLAS_FILE, [f"{name}.{k}" for k in kind._fields]).values()
+            )
+
+        return cls(part("users", Users), part("sources", Sources), part("lookup", Lookup))
+
+
+def initial_variables(config: PathConfig, key: PRNGKeyArray) -> Variables:
+    if config.prior and config.network == PathNet():
+        arrays = {name: array.whole() for name, array in open_arrays(PRIOR).items()}
+        return unflatten_dict(arrays, sep="/")
+    features = (jnp.zeros((1, n)) for n in (mixing.NEIGHBOUR_FEATURES, mixing.PATH_FEATURES))
+    return dict(config.network.build().init(key, *features))
+
+
+def heads(config: PathConfig, variables: Variables) -> tuple[mixing.Head, mixing.Head]:
+    apply: Any = partial(config.network.build().apply, variables)
+    return partial(apply, method="neighbours"), partial(apply, method="paths")
+
+
+class PathGenerator:
+    steps = 1
+
+    def __init__(self, config: PathConfig, site: Site, atlas: Atlas) -> None:
+        self._config, self._site, self.atlas = config, site, atlas
+        self.name: str = config.network.kind
+        self.activations = max(
+            config.neighbours * config.network.width, 2 * np.prod(site.channel_shape).item()
+        )
+
+    def initialise(self, key: PRNGKeyArray) -> Variables:
+        return initial_variables(self._config, key)
+
+    def prepare(self, variables: Variables) -> tuple[Variables, Atlas]:
+        return jax.device_put((variables, self.atlas))
+
+    def channels(
+        self,
+        weights: tuple[Variables, Atlas],
+        keys: Key[Array, " batch"],
+        local: Float[Array, "batch 3"],
+        steps: int,
+    ) -> Complex[Array, "batch ue bs"]:
+        variables, (users, sources, lookup) = weights
+        of_neighbours, of_paths = heads(self._config, variables)
+        shape = (self._config.paths + 1, mixing.NOISE_PER_PATH)
+        noise = jax.vmap(partial(jax.random.uniform, shape=shape, minval=-1))(keys)
+        lot, turn = (noise[:, -1, 0] + 1) / 2, np.pi * noise[:, -1, 1]
+
+        rows = lookup.near(local)
+        view = mixing.view(of_neighbours, sources, local, jax.tree.map(lambda x: x[rows], users))
+        passed = jnp.cumsum(jnp.exp(view.log_weights), axis=1)[:, :-1] < lot[:, None]
+        chosen = jnp.arange(len(local)), passed.sum(axis=1)
+        user = jax.tree.map(lambda x: x[rows[chosen]], users)
+        seen = view.features[chosen], view.source_shares
+        changes = mixing.changes(self._site, of_paths, sources, local, user, *seen)
+        gain = 10 ** (view.gain_db[chosen] / 20) * jax.lax.complex(jnp.cos(turn), jnp.sin(turn))
+        return mixing.channels(self._site, user, changes, noise[:, :-1]) * gain[:, None, None]

@@ -1,0 +1,176 @@
+"""From a position's neighbours to a channel: choose one, move its paths, and fade them afresh."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Complex, Float
+
+from jchgen.data.split import SAME_PLACE_M
+from jchgen.radio.panels import Site
+from jchgen.radio.paths import apertures, from_pairs, responses
+from jchgen.site.paths.atlas import Users
+from jchgen.site.paths.sources import Sources, frequencies_from
+
+Head = Callable[[Array], Array]
+
+DISTANCE_POWER = 2.5
+NEIGHBOUR_FEATURES = 19
+PATH_FEATURES = 42
+NOISE_PER_PATH = 6
+
+
+class View(NamedTuple):
+    """What a position sees of each of its neighbours."""
+
+    features: Float[Array, "batch neighbours features"]
+    log_weights: Float[Array, "batch neighbours"]
+    gain_db: Float[Array, "batch neighbours"]
+    """That of a channel that is made from each."""
+    source_shares: Float[Array, "batch sources"]
+    """The weighted mean."""
+
+
+def view(head: Head, sources: Sources, place: Float[Array, "batch 3"], near: Users) -> View:
+    offset = place[:, None] - near.place
+    distance = _length(offset) + SAME_PLACE_M
+    spacing = jnp.sqrt(1 / jnp.mean(1 / (distance + 0.3 * _mean(distance)) ** 2, 1, keepdims=True))
+    step, reach = offset / spacing[..., None], distance / spacing
+    plain = jax.nn.softmax(-2 * jnp.log(reach + 0.1))
+
+    def agreed(values: Array) -> Array:
+        return _sum(values * plain[..., None], 1)[:, None]
+
+    strongest = near.source[..., 0]
+    from_source = near.place - jnp.asarray(sources.places)[strongest]
+    from_first = near.place - jnp.asarray(sources.places)[0][None, None]
+    bearings = []
+    for ray in (from_source, from_first):
+        unit = ray[..., :2] / (_length(ray[..., :2])[..., None] + SAME_PLACE_M)
+        along = unit[..., 0] * step[..., 0] + unit[..., 1] * step[..., 1]
+        across = abs(unit[..., 0] * step[..., 1] - unit[..., 1] * step[..., 0])
+        turn = across * spacing / (_length(ray) + spacing)
+        bearings += [jnp.tanh(along / 2), jnp.tanh(across / 2), jnp.log(turn + 0.01) / 2 + 1]
+
+    gain_gap = (near.gain_db - agreed(near.gain_db[..., None])[..., 0]) / 10
+    first_share = near.source_shares[..., :1]
+    apart = sum((step[:, :, None, axis] - step[:, None, :, axis]) ** 2 for axis in range(3))
+    typical = _sum(near.signature * agreed(near.signature), -1)
+    features = jnp.stack(
+        [
+            jnp.log(reach + 0.05),
+            2 * plain,
+            jnp.tanh(_sum(step * agreed(step), -1)),
+            jnp.log(_sum(jnp.reciprocal(1 + 2 * apart), -1)) - 1,
+            *bearings,
+            2 * typical - 1,
+            2 * agreed(typical[..., None])[..., 0] - 1 + 0 * typical,
+            2 * _sum(jnp.sqrt(near.source_shares * agreed(near.source_shares)), -1) - 1,
+            first_share[..., 0],
+            (first_share - agreed(first_share))[..., 0],
+            jnp.tanh(gain_gap),
+            jnp.tanh(agreed(abs(gain_gap)[..., None])[..., 0]) + 0 * gain_gap,
+            near.traits[..., 0, 1],
+            near.traits[..., 0, 3],
+        ],
+        axis=-1,
+    )
+    choice, for_gain, blend = jnp.moveaxis(head(features), -1, 0)
+    log_weights = jax.nn.log_softmax(2 * choice - DISTANCE_POWER * jnp.log(reach + 0.02))
+
+    # Free-space loss from the strongest path's source, then a step towards the others' gains.
+    def range_from(ray: Array) -> Array:
+        return _length(ray) + distance
+
+    moved_db = near.gain_db + 20 * jnp.log10(
+        range_from(from_source) / range_from(from_source + offset)
+    )
+    weights = jax.nn.softmax(2 * for_gain + jax.lax.stop_gradient(log_weights))
+    common_db = _sum(weights * moved_db, 1)[:, None]
+    gain = moved_db + jax.nn.sigmoid(2 * blend) * (common_db - moved_db)
+    shares = _sum(jax.lax.stop_gradient(jnp.exp(log_weights))[..., None] * near.source_shares, 1)
+    return View(features, log_weights, gain, shares)
+
+
+class Changes(NamedTuple):
+    frequencies: Float[Array, "batch paths 4"]
+    blur: Float[Array, "batch paths 4"]
+    log_amplitude: Float[Array, "batch paths"]
+    fading: Float[Array, "batch paths"]
+    scramble: Float[Array, "batch paths"]
+    """The share of a full turn over which the phase is drawn."""
+
+
+def changes(
+    site: Site,
+    head: Head,
+    sources: Sources,
+    place: Float[Array, "batch 3"],
+    user: Users,
+    features: Float[Array, "batch features"],
+    source_shares: Float[Array, "batch sources"],
+) -> Changes:
+    """What becomes of one user's paths at `place`."""
+    origin, axes = (jnp.asarray(part)[user.source] for part in sources)
+    there, here = (frequencies_from(site, origin, axes, x[:, None]) for x in (user.place, place))
+    resolution = np.maximum(apertures(site), 0.5).astype(np.float32)[None, None]
+    shift = here - there
+    own, common = (
+        jnp.take_along_axis(shares, user.source, axis=1)
+        for shares in (user.source_shares, source_shares)
+    )
+    of_path = [
+        user.traits,
+        jnp.log(abs(shift) * resolution + 0.03) / 2 + 1,
+        jnp.sqrt(jnp.stack([own, common], axis=-1)),
+        jnp.log((common + 0.01) / (own + 0.01))[..., None] / 2,
+        jnp.broadcast_to(features[:, None], (*own.shape, features.shape[-1])),
+    ]
+    ue_move, bs_move, ue_blur, bs_blur, row_blur, louder, fading, scramble = jnp.moveaxis(
+        head(jnp.concatenate(of_path, axis=-1)), -1, 0
+    )
+    belongs = 6 * user.traits[..., 3] - 1.5
+    moves = jax.nn.sigmoid(
+        2 * jnp.stack([ue_move, ue_move, bs_move, bs_move], -1) + belongs[..., None]
+    )
+    blur = jnp.stack([ue_blur, ue_blur, bs_blur, row_blur], axis=-1)
+    return Changes(
+        user.frequencies + moves * shift,
+        jax.nn.softplus(2 * blur - 3) / resolution,
+        2 * jnp.tanh(louder / 2),
+        jax.nn.sigmoid(2 * fading - 2),
+        jax.nn.sigmoid(2 * scramble + 3),
+    )
+
+
+def channels(
+    site: Site, user: Users, changed: Changes, noise: Float[Array, "batch paths noise"]
+) -> Complex[Array, "batch ue bs"]:
+    """At unit mean power. `noise` is uniform on [−1, 1]."""
+    spread = np.float32(3**0.5) * noise  # to unit variance
+    frequencies = changed.frequencies + changed.blur * spread[..., :4]
+    size = jnp.exp(changed.log_amplitude + changed.fading * spread[..., 4])
+    phase = np.pi * changed.scramble * noise[..., 5]
+    factor = jax.lax.complex(size * jnp.cos(phase), size * jnp.sin(phase))
+    # What no path explains goes along with the strongest.
+    turn = frequencies[:, :1] - user.frequencies[:, :1]
+    ue, bs = responses(site, jnp.concatenate([frequencies, turn], axis=1))
+    left = (user.amplitudes * factor[..., None])[..., None] * ue[:, :-1, None]
+    rest = user.rest * (factor[:, :1] * ue[:, -1])[:, None, :, None] * bs[:, -1, None, None]
+    total = rest + jnp.einsum("nlpu,nlb->npub", left, bs[:, :-1], precision="highest")
+    power = _mean((total.real**2 + total.imag**2).reshape(len(total), -1))
+    return from_pairs(site, total * jax.lax.rsqrt(power + 1e-20)[..., None, None])
+
+
+def _sum(values: Array, axis: int) -> Array:
+    return jnp.sum(values, axis)
+
+
+def _mean(values: Float[Array, "batch n"]) -> Float[Array, "batch 1"]:
+    return _sum(values, 1)[:, None] / values.shape[1]
+
+
+def _length(vectors: Float[Array, "*batch axes"]) -> Float[Array, "*batch"]:
+    return jnp.sqrt(sum(vectors[..., axis] ** 2 for axis in range(vectors.shape[-1])))

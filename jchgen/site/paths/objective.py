@@ -1,0 +1,151 @@
+"""Teach the path model to give a user's channel from the others', by the energy score."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Complex, Float, PRNGKeyArray
+
+from jchgen.base.console import note
+from jchgen.data.dataset import Columns, gain_db, row_count, take
+from jchgen.methods.interface import Loss
+from jchgen.radio.beamspace import to_beams
+from jchgen.radio.panels import Site
+from jchgen.site.paths import mixing
+from jchgen.site.paths.atlas import Users
+from jchgen.site.paths.config import PathConfig
+from jchgen.site.paths.generator import heads, initial_variables
+from jchgen.site.paths.lookup import nearest_rows
+from jchgen.site.paths.sources import Sources
+from jchgen.training.inference import in_batches
+from jchgen.training.step import Objective, Variables
+
+# Each term's weight, and its reward for spread. 0.5 is the proper score; a little less costs it
+# almost nothing, and brings single draws much nearer to the truth.
+TERMS = {
+    "profile": (1.0, 0.39),
+    "beams": (0.3, 0.39),
+    "purity": (0.5, 0.5),
+    "gain": (0.02, 0.25),
+}
+# Shares of the way from the initial weights to the trained ones.
+BLENDS = (0.25, 0.5, 1.0)
+STANDARD_ERRORS = 1.5
+CHECK_BATCH = 32
+CHECK_DRAWS = 4
+
+Batch = dict[str, Array]
+
+
+def examples(
+    users: Users, sources: Sources, neighbours: int, leave_own_out: bool, samples: Columns
+) -> Columns:
+    """For each of `samples`, whose positions are local, all that the loss needs."""
+    rows = nearest_rows(users.place, samples["positions"], neighbours, leave_own_out)
+    gain = gain_db(samples["channels"])
+    return {
+        "channels": (samples["channels"] * 10 ** (-gain / 20)[:, None, None]).astype(np.complex64),
+        "true_gain_db": gain.astype(np.float32),
+        "local": samples["positions"].astype(np.float32),
+        **{name: x[rows] for name, x in users._asdict().items()},
+        **{
+            name: np.broadcast_to(x, (len(rows), *x.shape)) for name, x in sources._asdict().items()
+        },
+    }
+
+
+def objective(config: PathConfig, site: Site, checks: Columns | None = None) -> Objective:
+    """`checks` are examples that training does not see. They decide how much of it is kept."""
+
+    def loss(variables: Variables, key: PRNGKeyArray, batch: Batch) -> Loss:
+        scores = _scores(config, site, variables, key, batch).mean()
+        return scores, ({"error": scores}, {})
+
+    keep = partial(_keep_what_helps, config, site, checks) if checks else None
+    return Objective(partial(initial_variables, config), loss, calibrate=keep)
+
+
+def _scores(
+    config: PathConfig,
+    site: Site,
+    variables: Variables,
+    key: PRNGKeyArray,
+    batch: Batch,
+    proper: bool = False,
+) -> Float[Array, " batch"]:
+    """Two draws from every neighbour, so that the choice among them is averaged out exactly."""
+    near = Users(*(batch[name] for name in Users._fields))
+    sources = Sources(*(batch[name][0] for name in Sources._fields))
+    of_neighbours, of_paths = heads(config, variables)
+    view = mixing.view(of_neighbours, sources, batch["local"], near)
+    size, count = view.log_weights.shape
+    each, features = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (near, view.features))
+    place, shares = (x.repeat(count, axis=0) for x in (batch["local"], view.source_shares))
+    changes = mixing.changes(site, of_paths, sources, place, each, features, shares)
+    noises = jax.random.uniform(key, (2, *changes.fading.shape, mixing.NOISE_PER_PATH), minval=-1)
+
+    def drawn(noise: Array) -> dict[str, Array]:
+        return _described(site, mixing.channels(site, each, changes, noise), view.gain_db.ravel())
+
+    both = jax.vmap(drawn)(noises)
+    truth = _described(site, batch["channels"], batch["true_gain_db"])
+
+    total = jnp.zeros(size)
+    for name, (weight, reward) in TERMS.items():
+        x, y = both[name].reshape(2, size, count, -1)
+        true = truth[name][:, None]
+        shares = jnp.exp(
+            jax.lax.stop_gradient(view.log_weights) if name == "gain" else view.log_weights
+        )
+        error = jnp.sum(shares * (_distances(x, true) + _distances(y, true))[..., 0], axis=1) / 2
+        spread = jnp.einsum("bk,bkl,bl->b", shares, _distances(x, y), shares)
+        total += weight * (error - (0.5 if proper else reward) * spread)
+    return total
+
+
+def _described(
+    site: Site, channels: Complex[Array, "n ue bs"], gain: Float[Array, " n"]
+) -> dict[str, Float[Array, "n _"]]:
+    """What channels of unit mean power are compared by. None depends on the common phase."""
+    beams = to_beams(site, channels)
+    power = beams.real**2 + beams.imag**2
+    profile = power.reshape(len(power), -1, site.by_polarisation[-1]).sum(axis=1)
+    gram = jnp.einsum("nub,nvb->nuv", channels, channels.conj()) / power[0].size
+    return {
+        "profile": profile * jax.lax.rsqrt(jnp.sum(profile**2, axis=1, keepdims=True) + 1e-20),
+        "beams": jnp.sqrt((power.reshape(len(power), -1) + 1e-4) / power[0].size),
+        "purity": jnp.sum(gram.real**2 + gram.imag**2, axis=(1, 2))[:, None],
+        "gain": gain[:, None],
+    }
+
+
+def _distances(a: Float[Array, "n k f"], b: Float[Array, "n l f"]) -> Float[Array, "n k l"]:
+    if a.shape[-1] == 1:
+        return abs(a - b.mT)
+    products = jnp.einsum("nkf,nlf->nkl", a, b, precision="highest")
+    squares = jnp.sum(a * a, axis=-1)[:, :, None] + jnp.sum(b * b, axis=-1)[:, None] - 2 * products
+    return jnp.sqrt(jnp.maximum(squares, 0) + 1e-5)
+
+
+def _keep_what_helps(
+    config: PathConfig, site: Site, checks: Columns, trained: Variables
+) -> Variables:
+    """A few hundred samples are easily overfitted, so what they teach must prove itself."""
+    start = initial_variables(config, jax.random.fold_in(jax.random.key(config.seed), 0))
+    scores_of = jax.jit(partial(_scores, config, site, proper=True))
+
+    def scores(variables: Variables) -> np.ndarray:
+        def batch(numbers: np.ndarray) -> Array:
+            return scores_of(variables, jax.random.key(numbers[0]), take(checks, numbers % rows))
+
+        rows = row_count(checks)
+        return in_batches(batch, CHECK_DRAWS * rows, CHECK_BATCH).reshape(-1, rows).mean(axis=0)
+
+    before, best = scores(start), (0.0, 0.0)
+    for share in BLENDS:
+        gains = before - scores(optax.incremental_update(trained, start, share))
+        best = max(best, (gains.mean() - STANDARD_ERRORS * gains.std() / len(gains) ** 0.5, share))
+    note(f"Kept {best[1]:.0%} of this training, as {len(before):,} users that it left out support.")
+    return dict(optax.incremental_update(trained, start, best[1]))

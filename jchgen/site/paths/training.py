@@ -1,0 +1,55 @@
+"""Survey a site, and set the path model's training up."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from jchgen.base.console import note
+from jchgen.data.dataset import Dataset, row_count, take
+from jchgen.data.pipeline import Feed, Index
+from jchgen.data.split import Rows
+from jchgen.site.paths.atlas import survey
+from jchgen.site.paths.config import PathConfig
+from jchgen.site.paths.generator import Atlas
+from jchgen.site.paths.lookup import Lookup
+from jchgen.site.paths.objective import examples, objective
+from jchgen.site.site_map import SiteMap
+from jchgen.training.step import Objective
+
+MOST_USERS = 2**17
+ATLAS_BYTES = 2**30
+MOST_EXAMPLES = 4096
+EXAMPLE_BYTES = 2**27
+CHECK_SHARE = 0.25
+
+
+def write_atlas(config: PathConfig, index: Index, rows: Rows, site_map: SiteMap, run: Path) -> None:
+    site, most = index.dataset.info, min(MOST_USERS, ATLAS_BYTES // index.row_bytes)
+    if len(rows) > most:
+        note(f"The model keeps the paths of a random {most:,} of {len(rows):,} samples.")
+    samples = index.load(rows[:most])
+    places = site_map.to_local(samples["positions"])
+    bs_place = None if site.bs_position is None else np.array(site.bs_position) - site_map.origin
+    users, sources = survey(site, bs_place, places, samples["channels"], config.paths)
+    Atlas(users, sources, Lookup.fit(places, config.neighbours)).write(run)
+
+
+def lesson(
+    config: PathConfig, index: Index, rows: Rows, site_map: SiteMap, atlas: Atlas
+) -> tuple[Objective, Feed, int]:
+    """The objective, its feed, and the number of examples in a pass."""
+    most = np.clip(EXAMPLE_BYTES // (config.neighbours * index.row_bytes), 8, MOST_EXAMPLES)
+    loaded = index.load(rows[:most])
+    samples = {"channels": loaded["channels"], "positions": site_map.to_local(loaded["positions"])}
+    samples = take(
+        samples, np.random.default_rng(config.split_seed).permutation(row_count(samples))
+    )
+    checked = max(int(CHECK_SHARE * row_count(samples)), 1)
+    prepare = partial(examples, atlas.users, atlas.sources, config.neighbours, True)
+    taught = Index(
+        Dataset.in_memory("examples", index.dataset.info, take(samples, np.s_[checked:]))
+    )
+    feed = Feed(taught, np.arange(len(taught.usable)), prepare, config.batch_size, config.seed)
+    checks = prepare(take(samples, np.s_[:checked]))
+    return objective(config, index.dataset.info, checks), feed, len(taught.usable)

@@ -1,0 +1,103 @@
+"""The default model, on a site of mirror images whose channels have a closed form."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+
+import jchgen
+from jchgen.data.dataset import Dataset, gain_db
+from jchgen.radio import paths
+from jchgen.radio.panels import Panel, Site
+from jchgen.radio.steering import direct_path, steering_vector
+from jchgen.site import metrics, novelty
+from jchgen.site.baselines import Neighbours
+from jchgen.site.paths.atlas import survey
+from jchgen.site.paths.lookup import Lookup, nearest_rows
+
+SITE = Site(Panel(4, 8), Panel(2, 2), (0.0, 0.0, 12.0), (20.0, 5.0, 0.0))
+BARE = Site(SITE.bs_panel, SITE.ue_panel)
+IMAGE = np.array([0.0, 90.0, 12.0])  # in the wall y = 45
+
+
+def street(count, seed, turned=False):
+    rng = np.random.default_rng(seed)
+    positions = rng.uniform((10, -40, 1.5), (80, 40, 1.5), (count, 3))
+    channels = 0
+    for source, mirror, loss in ((SITE.bs_position, 1, 1.0), (IMAGE, -1, 0.8)):
+        distance = np.linalg.norm(positions - source, axis=1, keepdims=True)
+        direction = (positions - source) / distance
+        at_bs = steering_vector(SITE.bs_offsets(), direction * (1, mirror, 1))
+        arrival = rng.normal(size=(count, 3)) if turned else -direction
+        at_ue = steering_vector(SITE.ue_panel.offsets(), arrival)
+        gain = loss * np.exp(2j * np.pi * rng.random((count, 1))) / distance
+        channels = channels + (gain * at_ue)[:, :, None] * at_bs[:, None]
+    return {"channels": (1e-9 * channels).astype(np.complex64), "positions": positions}
+
+
+@pytest.mark.parametrize("site", [SITE, Site(Panel(3, 5, 2), Panel(1, 1, 2), (0.0, 0.0, 9.0))])
+def test_plane_waves_are_found_and_the_parts_sum_to_the_channel(site):
+    waves = direct_path(site, np.array([[30.0, 20, -9], [30, -25, -2]]))
+    channel = (waves[0] + 0.4j * waves[1])[None]
+    found = paths.extract(site, channel, 3)
+    ue, bs = paths.responses(site, found.frequencies)
+    summed = np.einsum("nlp,nlu,nlb->npub", found.amplitudes, ue, bs) + found.rest
+    scale = 10 ** (gain_db(channel)[0] / 20)
+    np.testing.assert_allclose(paths.from_pairs(site, summed) * scale, channel, atol=1e-4)
+    np.testing.assert_allclose(abs(found.amplitudes[0, :, 0]) * scale, [1, 0.4, 0], atol=0.01)
+
+
+def test_the_bs_and_its_image_are_found_from_the_channels_alone():
+    samples = street(100, 0)
+    _, sources = survey(BARE, None, samples["positions"], samples["channels"], 8)
+    # A planar array cannot tell front from back, but here all users are on one side.
+    np.testing.assert_allclose(sources.places[:2], [SITE.bs_position, IMAGE], atol=1.5)
+
+
+@pytest.mark.parametrize("turned", [False, True], ids=["upright UEs", "UEs at random"])
+def test_without_geometry_it_beats_the_baselines_that_have_it(tmp_path, turned):
+    train, test = street(100, 0, turned), street(300, 1, turned)
+    model = jchgen.fit(Dataset.in_memory("street", BARE, train), tmp_path, holdout=0, steps=60)
+    neighbours = Neighbours(SITE, train)
+    generated = model.sample(test["positions"], draws=8)
+    ours, drawn, nearest = (
+        metrics.summarise(metrics.per_channel(SITE, test["channels"], draws))
+        for draws in (
+            generated,
+            neighbours.drawn(test["positions"], 8, (0,)),
+            neighbours.nearest(test["positions"])[:, None],
+        )
+    )
+    assert ours["energy"] < 0.8 * drawn["energy"]
+    assert ours["cosine"] > nearest["cosine"]
+    assert ours["gain_error_db"] < nearest["gain_error_db"]
+    assert ours["rank_w1"] < 0.06
+    made, real = (
+        novelty.distance_to_nearest(x, train["channels"])
+        for x in (generated[:, 0], test["channels"])
+    )
+    assert novelty.copying(made, real)["novelty"] > 0.5
+
+
+def test_a_few_samples_at_one_place_are_enough_to_run(tmp_path):
+    samples = street(3, 0) | {"positions": np.ones((3, 3))}
+    model = jchgen.fit(Dataset.in_memory("spot", BARE, samples), tmp_path, holdout=0, steps=60)
+    channels = model.sample([[1.0, 1, 1], [500, 0, 1]], draws=3)
+    assert np.isfinite(channels).all()
+    assert channels.all()
+
+
+def test_the_lookup_holds_the_nearest_user_at_any_density():
+    rng = np.random.default_rng(0)
+    places, asked = (
+        np.concatenate([rng.normal(size=(500, 3)) * (spread, spread, 0) for spread in (0.1, 100)])
+        for _ in range(2)
+    )
+    near = np.asarray(jax.device_put(Lookup.fit(places, 12)).near(jax.numpy.asarray(asked)))
+    assert (near == KDTree(places).query(asked, [1])[1]).any(axis=1).mean() > 0.99
+
+
+def test_a_user_never_learns_from_its_own_place():
+    places = np.random.default_rng(0).normal(size=(20, 3)).repeat(30, axis=0)
+    rows = nearest_rows(places, places, 12, leave_own_out=True)
+    assert not (rows // 30 == np.arange(600)[:, None] // 30).any()
