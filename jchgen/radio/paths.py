@@ -14,7 +14,7 @@ from jchgen.radio.panels import Site
 
 OVERSAMPLING = 2
 NEWTON_STEPS = 2
-STRONG_PATHS = 5
+STRONG_PATHS = 8
 LARGEST_STEP = 0.3
 VALUES_PER_PASS = 2**17
 
@@ -119,8 +119,8 @@ def _extract(site: Site, channels: Complex[np.ndarray, "n ue bs"], count: int) -
         frequencies[path] = 2 * np.pi * np.stack(peak, axis=-1) / fine
         rest = take_out(path, rest)
         # Or the next path would be spent on the error that these have from disturbing each other.
-        if path < STRONG_PATHS or path == count - 1:
-            rest = refine(path + 1, rest)
+        rest = refine(min(path + 1, STRONG_PATHS), rest)
+    rest = refine(count, rest)
 
     order = np.argsort(-(abs(amplitudes) ** 2).sum(axis=-1), axis=0)[..., None]
     ranked = (np.take_along_axis(x, order, 0).swapaxes(0, 1) for x in (frequencies, amplitudes))
