@@ -44,5 +44,5 @@ def _dispatch(arguments: list[str]) -> None:
             return
     if not {"-h", "--help"} & set(arguments):
         cause = f"no command {' '.join(arguments[:2])!r}." if arguments else "name a command."
-        raise UserError(f"{cause}\n{USAGE}")
+        raise UserError(f"{cause} Choose from: {', '.join(COMMANDS)}. See jchgen --help.")
     print(USAGE)

@@ -97,7 +97,10 @@ class FileInfo:
         return panel
 
     def _polarisations(self, side: str) -> int:
-        return (self._numbers(f"{side}_polarisations", 1, "1 or 2", whole=True) or (1,))[0]
+        (count,) = self._numbers(key := f"{side}_polarisations", 1, "1 or 2", whole=True) or (1,)
+        if count > 2:
+            raise UserError(f"{self._arrays[key]} must be 1 or 2.")
+        return count
 
     def _positive(self, key: str) -> Any:
         return (self._numbers(key, 1, "one positive number", positive=True) or (None,))[0]

@@ -23,7 +23,7 @@ from jchgen.training.ensemble import Member, fit_all
 from jchgen.training.inference import fingerprint
 from jchgen.training.step import Objective, Variables
 
-SCORES_FILE = "unfinished.json"
+SCORES_FILE = "scores-so-far.json"
 
 Scores = dict[str, float]
 

@@ -4,17 +4,20 @@ A wave's four frequencies are its phase steps, in radians, from one antenna to t
 UE's columns and rows and the BS's columns and rows. They need no geometry, and repeat every 2π.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Complex, Float
 from scipy import fft
 
+from jchgen.base.console import progress
 from jchgen.radio.panels import Site
 
 OVERSAMPLING = 2
 NEWTON_STEPS = 2
-STRONG_PATHS = 8
+STRONG_PATHS = 5
 LARGEST_STEP = 0.3
 VALUES_PER_PASS = 2**17
 
@@ -74,7 +77,14 @@ def from_pairs(site: Site, pairs: Complex[Any, "n pairs places other"]) -> Compl
 def extract(site: Site, channels: Complex[np.ndarray, "n ue bs"], count: int) -> Paths:
     """Matching pursuit off the grid, on each channel at unit mean power. The parts sum to it."""
     passes = np.array_split(channels, -(-channels.size // VALUES_PER_PASS))
-    parts = [_extract(site, some, count) for some in passes if len(some)]
+    parts = []
+    with (
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+        progress("finding paths", len(channels)) as bar,
+    ):
+        for part in pool.map(lambda some: _extract(site, some, count), filter(len, passes)):
+            parts.append(part)
+            bar.advance(len(part.rest))
     return Paths(*(np.concatenate(each) for each in zip(*parts, strict=True)))
 
 
@@ -119,8 +129,8 @@ def _extract(site: Site, channels: Complex[np.ndarray, "n ue bs"], count: int) -
         frequencies[path] = 2 * np.pi * np.stack(peak, axis=-1) / fine
         rest = take_out(path, rest)
         # Or the next path would be spent on the error that these have from disturbing each other.
-        rest = refine(min(path + 1, STRONG_PATHS), rest)
-    rest = refine(count, rest)
+        if path < STRONG_PATHS or path == count - 1:
+            rest = refine(path + 1, rest)
 
     order = np.argsort(-(abs(amplitudes) ** 2).sum(axis=-1), axis=0)[..., None]
     ranked = (np.take_along_axis(x, order, 0).swapaxes(0, 1) for x in (frequencies, amplitudes))

@@ -16,6 +16,8 @@ SIGNATURE = 16
 # How far a path may lie from a source's, in units of the resolution, and still be counted as its.
 ON_SOURCE = 0.6
 USERS_PER_PASS = 4096
+# The traits that are also read on their own.
+AMPLITUDE, BELONGS = 1, 3
 
 
 class Users(NamedTuple):
@@ -60,17 +62,18 @@ def survey(
     source_shares = np.zeros((len(places), len(sources.places)))
     np.add.at(source_shares, (np.arange(len(places))[:, None], source), belongs * shares)
     from_strongest = abs(wrapped(paths.frequencies - paths.frequencies[:, :1])) * apertures(site)
-    traits = [
+    # Each is about 1 in size. The shipped weights depend on their order and scale.
+    traits = np.broadcast_arrays(
         np.log(shares + 1e-4) / 3 + 1,
         np.sqrt(shares),
-        np.sqrt(shares[:, :1]) + 0 * shares,
+        np.sqrt(shares[:, :1]),
         belongs,
         source == 0,
         np.sqrt(source_shares.mean(axis=0))[source] * 2,
         *np.moveaxis(np.tanh(misfit), -1, 0),
         *np.moveaxis(np.tanh(from_strongest), -1, 0),
-        *(weights[at] / max(weights.max(), 1e-6) + 0 * shares for at in (0, 1)),
-    ]
+        *(weights[at] / max(weights.max(), 1e-6) for at in (0, 1)),
+    )
     axes = np.linalg.eigh(profiles.T @ profiles)[1][:, ::-1][:, :SIGNATURE]
     real = (places, gain_db(channels), profiles @ axes, source_shares, paths.frequencies)
     users = Users(

@@ -89,10 +89,7 @@ class PathGenerator:
         lot, turn = (noise[:, -1, 0] + 1) / 2, np.pi * noise[:, -1, 1]
 
         rows = lookup.near(local)
-        # The view needs only the strongest paths, and XLA would gather them all.
-        near = jax.tree.map(lambda x: x[rows], users)
-        near = near._replace(source=users.source[rows, :1], traits=users.traits[rows, :1])
-        view = mixing.view(of_neighbours, sources, local, near)
+        view = mixing.view(of_neighbours, sources, local, jax.tree.map(lambda x: x[rows], users))
         passed = jnp.cumsum(jnp.exp(view.log_weights), axis=1)[:, :-1] < lot[:, None]
         chosen = jnp.arange(len(local)), passed.sum(axis=1)
         user = jax.tree.map(lambda x: x[rows[chosen]], users)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Complex, Float
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import apertures, from_pairs, responses
-from jchgen.site.paths.atlas import Users
+from jchgen.site.paths.atlas import AMPLITUDE, BELONGS, Users
 from jchgen.site.paths.sources import Sources, frequencies_from
 
 Head = Callable[[Array], Array]
@@ -36,47 +36,53 @@ class View(NamedTuple):
 def view(head: Head, sources: Sources, place: Float[Array, "batch 3"], near: Users) -> View:
     offset = place[:, None] - near.place
     distance = _length(offset) + SAME_PLACE_M
-    spacing = jnp.sqrt(1 / jnp.mean(1 / (distance + 0.3 * _mean(distance)) ** 2, 1, keepdims=True))
+    softened = distance + 0.3 * distance.mean(axis=1, keepdims=True)
+    spacing = jax.lax.rsqrt(jnp.mean(softened**-2, axis=1, keepdims=True))
     step, reach = offset / spacing[..., None], distance / spacing
     plain = jax.nn.softmax(-2 * jnp.log(reach + 0.1))
 
     def agreed(values: Array) -> Array:
-        return _sum(values * plain[..., None], 1)[:, None]
+        """The mean over the neighbours, by distance."""
+        return jnp.sum(
+            values * plain.reshape(plain.shape + (1,) * (values.ndim - 2)), axis=1, keepdims=True
+        )
 
-    strongest = near.source[..., 0]
-    from_source = near.place - jnp.asarray(sources.places)[strongest]
-    from_first = near.place - jnp.asarray(sources.places)[0][None, None]
-    bearings = []
-    for ray in (from_source, from_first):
+    def along_and_across(ray: Float[Array, "batch neighbours 3"]) -> list[Array]:
+        """Shadows run along rays, so a step across one changes more."""
         unit = ray[..., :2] / (_length(ray[..., :2])[..., None] + SAME_PLACE_M)
         along = unit[..., 0] * step[..., 0] + unit[..., 1] * step[..., 1]
         across = abs(unit[..., 0] * step[..., 1] - unit[..., 1] * step[..., 0])
         turn = across * spacing / (_length(ray) + spacing)
-        bearings += [jnp.tanh(along / 2), jnp.tanh(across / 2), jnp.log(turn + 0.01) / 2 + 1]
+        return [jnp.tanh(along / 2), jnp.tanh(across / 2), jnp.log(turn + 0.01) / 2 + 1]
 
-    gain_gap = (near.gain_db - agreed(near.gain_db[..., None])[..., 0]) / 10
-    first_share = near.source_shares[..., :1]
+    places = jnp.asarray(sources.places)
+    from_source = near.place - places[near.source[..., 0]]
+    on_the_crowded_side = jnp.tanh(jnp.sum(step * agreed(step), -1))
     apart = sum((step[:, :, None, axis] - step[:, None, :, axis]) ** 2 for axis in range(3))
-    typical = _sum(near.signature * agreed(near.signature), -1)
-    features = jnp.stack(
-        [
-            jnp.log(reach + 0.05),
-            2 * plain,
-            jnp.tanh(_sum(step * agreed(step), -1)),
-            jnp.log(_sum(jnp.reciprocal(1 + 2 * apart), -1)) - 1,
-            *bearings,
-            2 * typical - 1,
-            2 * agreed(typical[..., None])[..., 0] - 1 + 0 * typical,
-            2 * _sum(jnp.sqrt(near.source_shares * agreed(near.source_shares)), -1) - 1,
-            first_share[..., 0],
-            (first_share - agreed(first_share))[..., 0],
-            jnp.tanh(gain_gap),
-            jnp.tanh(agreed(abs(gain_gap)[..., None])[..., 0]) + 0 * gain_gap,
-            near.traits[..., 0, 1],
-            near.traits[..., 0, 3],
-        ],
-        axis=-1,
+    crowding = jnp.log(jnp.sum(jnp.reciprocal(1 + 2 * apart), -1)) - 1
+    usual_beams = 2 * jnp.sum(near.signature * agreed(near.signature), -1) - 1
+    usual_sources = 2 * jnp.sum(jnp.sqrt(near.source_shares * agreed(near.source_shares)), -1) - 1
+    from_main_source = near.source_shares[..., 0]
+    gain_gap = (near.gain_db - agreed(near.gain_db)) / 10
+    # Each is about 1 in size. The shipped weights depend on their order and scale.
+    columns = jnp.broadcast_arrays(
+        jnp.log(reach + 0.05),
+        2 * plain,
+        on_the_crowded_side,
+        crowding,
+        *along_and_across(from_source),
+        *along_and_across(near.place - places[None, :1]),
+        usual_beams,
+        agreed(usual_beams),
+        usual_sources,
+        from_main_source,
+        from_main_source - agreed(from_main_source),
+        jnp.tanh(gain_gap),
+        jnp.tanh(agreed(abs(gain_gap))),
+        near.traits[..., 0, AMPLITUDE],
+        near.traits[..., 0, BELONGS],
     )
+    features = jnp.stack(columns, axis=-1)
     choice, for_gain, blend = jnp.moveaxis(head(features), -1, 0)
     log_weights = jax.nn.log_softmax(2 * choice - DISTANCE_POWER * jnp.log(reach + 0.02))
 
@@ -88,9 +94,9 @@ def view(head: Head, sources: Sources, place: Float[Array, "batch 3"], near: Use
         range_from(from_source) / range_from(from_source + offset)
     )
     weights = jax.nn.softmax(2 * for_gain + jax.lax.stop_gradient(log_weights))
-    common_db = _sum(weights * moved_db, 1)[:, None]
+    common_db = jnp.sum(weights * moved_db, 1)[:, None]
     gain = moved_db + jax.nn.sigmoid(2 * blend) * (common_db - moved_db)
-    shares = _sum(jax.lax.stop_gradient(jnp.exp(log_weights))[..., None] * near.source_shares, 1)
+    shares = jnp.sum(jax.lax.stop_gradient(jnp.exp(log_weights))[..., None] * near.source_shares, 1)
     return View(features, log_weights, gain, shares)
 
 
@@ -131,7 +137,8 @@ def changes(
     ue_move, bs_move, ue_blur, bs_blur, row_blur, louder, fading, scramble = jnp.moveaxis(
         head(jnp.concatenate(of_path, axis=-1)), -1, 0
     )
-    belongs = 6 * user.traits[..., 3] - 1.5
+    # By these offsets, an untrained network follows a source that fits, and draws the phase.
+    belongs = 6 * user.traits[..., BELONGS] - 1.5
     moves = jax.nn.sigmoid(
         2 * jnp.stack([ue_move, ue_move, bs_move, bs_move], -1) + belongs[..., None]
     )
@@ -160,16 +167,8 @@ def channels(
     left = (user.amplitudes * factor[..., None])[..., None] * ue[:, :-1, None]
     rest = user.rest * (factor[:, :1] * ue[:, -1])[:, None, :, None] * bs[:, -1, None, None]
     total = rest + jnp.einsum("nlpu,nlb->npub", left, bs[:, :-1], precision="highest")
-    power = _mean((total.real**2 + total.imag**2).reshape(len(total), -1))
-    return from_pairs(site, total * jax.lax.rsqrt(power + 1e-20)[..., None, None])
-
-
-def _sum(values: Array, axis: int) -> Array:
-    return jnp.sum(values, axis)
-
-
-def _mean(values: Float[Array, "batch n"]) -> Float[Array, "batch 1"]:
-    return _sum(values, 1)[:, None] / values.shape[1]
+    power = jnp.mean(total.real**2 + total.imag**2, axis=(1, 2, 3), keepdims=True)
+    return from_pairs(site, total * jax.lax.rsqrt(power + 1e-20))
 
 
 def _length(vectors: Float[Array, "*batch axes"]) -> Float[Array, "*batch"]:

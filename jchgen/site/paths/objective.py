@@ -25,8 +25,8 @@ from jchgen.training.step import Objective, Variables
 # Each term's weight, and its reward for spread. 0.5 is the proper score; a little less costs it
 # almost nothing, and brings single draws much nearer to the truth.
 TERMS = {
-    "profile": (1.0, 0.42),
-    "beams": (0.3, 0.42),
+    "profile": (1.0, 0.39),
+    "beams": (0.3, 0.39),
     "purity": (0.5, 0.5),
     "gain": (0.02, 0.25),
 }
