@@ -13,6 +13,7 @@ from jchgen.report.verdict import against_baseline, clear_sign
 
 PICTURES = ("forecast", "latency")
 LEAST_GAIN = 0.02
+DRAWS_FOR_COVERAGE = 19  # fewer cannot span 90%
 HONEST = (0.85, 0.95)
 HEADINGS = {
     "nmse_db": "NMSE, dB ↓",
@@ -70,7 +71,7 @@ def _verdict(run: Result, baselines: list[Result], snrs: list[float]) -> str:
     unbeaten = [f"{snr:g}" for snr, sign in zip(snrs, signs, strict=True) if sign == min(signs)]
     where = f" at {' and '.join(unbeaten)} dB SNR" if len(set(signs)) > 1 else ""
     verdict = f"{against_baseline(run.name, min(signs))}{where}: NMSE {'; '.join(figures)}."
-    if "coverage90" not in run.scores[snrs[0]]:
+    if len(run.example) < DRAWS_FOR_COVERAGE:
         return verdict
     covered = [run.scores[snr]["coverage90"] for snr in snrs]
     low, high = min(covered), max(covered)
@@ -90,7 +91,7 @@ def _by_name(results: list[Result]) -> dict[str, Any]:
 def _draw_fan(ax: Axes, evaluation: Evaluation, snr: float) -> None:
     history, draws = evaluation.example_history.real, evaluation.runs[0].example.real
     frames = np.arange(len(evaluation.example_truth)) - len(history) + 1
-    fan = ax.plot(frames[len(history) :], draws[:50].T, color="C0", alpha=0.25, linewidth=1)
+    fan = ax.plot(frames[len(history) :], draws[:50].T, ".-", ms=2, color="C0", alpha=0.25, linewidth=1)
     truth = ax.plot(frames, evaluation.example_truth.real, color="k")
     measured = ax.plot(frames[: len(history)], history, ".", color="C3")
     labels = ["true", "measured", f"draws of {short(evaluation.runs[0].name)}"]

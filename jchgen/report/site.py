@@ -78,6 +78,13 @@ def _verdict(run: Result, baselines: list[Result]) -> str:
         f"against {best.scores['all'][key]:.3f} for {best.name} "
         f"({'higher' if better > 0 else 'lower'} is better)."
     ]
+    closest = max(rivals, key=lambda each: each.scores["all"]["cosine"])
+    ahead = closest.per_position["cosine"] - run.per_position["cosine"]
+    if key == "energy" and clear_sign(ahead, LEAST_GAIN) > 0:
+        sentences.append(
+            f"By the cosine, which also rewards too little variety, {closest.name} is ahead "
+            f"({closest.scores['all']['cosine']:.3f} against {scores['cosine']:.3f})."
+        )
     copies = "stays close to" if scores["novelty"] < COPYING_BELOW else "does not copy"
     sentences.append(f"It {copies} its training channels (novelty {scores['novelty']:.2f}).")
     if (ratio := scores.get("spread_over_error")) is not None:
