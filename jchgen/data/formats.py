@@ -73,8 +73,16 @@ def recognise(where: str, arrays: Arrays, flags: SequenceFlags) -> tuple[Format,
         for name in candidate.variables:
             if name not in arrays or flags.variable not in ((), (name,)):
                 continue
-            if flags.format or _has_its_marks(candidate, arrays[name], arrays):
-                return candidate, [arrays[name]]
+            signal = arrays[name]
+            if candidate.in_beamspace and not flags.format:
+                if signal.dtype.kind == "f" and signal.shape[1:-2] == (2,) and not flags.axes:
+                    raise UserError(
+                        f"{signal} is real, and may be beams or antennas. For the site paper's "
+                        "beams, give --format paper-generated. For antennas, give --axes user "
+                        "complex ue bs."
+                    )
+            elif flags.format or all(other in arrays for other in candidate.beside):
+                return candidate, [signal]
     if not chosen:
         of_complex = [array for array in arrays.values() if array.dtype.kind == "c"]
         chosen = of_complex or [array for array in arrays.values() if len(array.shape) > 2]
@@ -83,9 +91,3 @@ def recognise(where: str, arrays: Arrays, flags: SequenceFlags) -> tuple[Format,
                 f"{where}: name the array of channels with --variable. It has: {listing(arrays)}."
             )
     return candidates[-1], chosen
-
-
-def _has_its_marks(candidate: Format, signal: StoredArray, arrays: Arrays) -> bool:
-    if candidate.in_beamspace:
-        return signal.dtype.kind == "f" and signal.shape[1:-2] == (2,)
-    return all(name in arrays for name in candidate.beside)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Complex, Integer
 
 from jchgen.base.errors import UserError
+from jchgen.base.settings import flag
 from jchgen.data import choices
 from jchgen.data.arrays import Arrays, StoredArray, listing
 from jchgen.data.dataset import (
@@ -21,7 +22,7 @@ from jchgen.data.dataset import (
 )
 from jchgen.data.file_info import FileInfo
 from jchgen.data.flags import FileFlags
-from jchgen.data.formats import FORMATS, SEQUENCES, Format, recognise
+from jchgen.data.formats import FORMATS, SEQUENCES, UNKNOWN, Format, recognise
 from jchgen.data.positions import (
     IN_METRES,
     Positions,
@@ -49,14 +50,16 @@ def import_arrays(
     """
     layout, parts = recognise(where, arrays, flags)
     signal = Signal(tuple(part.usable() for part in parts), ())
-    if any(getattr(flags, name) for name in SITE_FLAGS):
-        kind = kind or Site
-    if parts[0].file.suffix.lower() == ".npy" and not (flags.format or kind is Site):
-        layout = SEQUENCES
-        if kind is None and len(parts[0].shape) == 3 and not flags.axes:
+    site_flags = [name for name in SITE_FLAGS if getattr(flags, name)]
+    bare = parts[0].file.suffix.lower() == ".npy" and not flags.format
+    if bare or layout is SEQUENCES:
+        # Many people call a site's channels `csi`.
+        layout = UNKNOWN if site_flags or (bare and kind is Site) else SEQUENCES
+        either = layout is SEQUENCES and (bare or find_positions(where, arrays, None))
+        if either and kind is None and len(parts[0].shape) == 3 and not flags.axes:
             raise UserError(
-                f"{signal} has shape {parts[0].shape}. For a site's channels, give --positions "
-                "FILE. For one CSI sequence, give --axes frame bs subcarrier."
+                f"{signal} has shape {parts[0].shape}. For a site's channels, give --bs-panel or "
+                "--positions FILE. For one CSI sequence, give --axes frame bs subcarrier."
             )
     info = FileInfo(arrays, layout, flags)
 
@@ -65,6 +68,10 @@ def import_arrays(
     if kind is Timing or flags.frame_period_s:
         signal = _with_frames(signal, layout)
     if "frame" in signal.axes:
+        if site_flags:
+            raise UserError(
+                f"{flag(site_flags[0])} is for a site, and {signal} is read as sequences."
+            )
         signal = _picked(signal.checked(), flags, ("transmitter", "time"), rank=False)
         reads = [partial(_sequences, signal, users) for users in signal.slabs]
         return Dataset(where, info.timing(), LazyBlocks(reads))

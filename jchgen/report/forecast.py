@@ -91,7 +91,9 @@ def _by_name(results: list[Result]) -> dict[str, Any]:
 def _draw_fan(ax: Axes, evaluation: Evaluation, snr: float) -> None:
     history, draws = evaluation.example_history.real, evaluation.runs[0].example.real
     frames = np.arange(len(evaluation.example_truth)) - len(history) + 1
-    fan = ax.plot(frames[len(history) :], draws[:50].T, ".-", ms=2, color="C0", alpha=0.25, linewidth=1)
+    fan = ax.plot(
+        frames[len(history) :], draws[:50].T, ".-", ms=2, color="C0", alpha=0.25, linewidth=1
+    )
     truth = ax.plot(frames, evaluation.example_truth.real, color="k")
     measured = ax.plot(frames[: len(history)], history, ".", color="C3")
     labels = ["true", "measured", f"draws of {short(evaluation.runs[0].name)}"]

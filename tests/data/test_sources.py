@@ -132,7 +132,17 @@ def test_what_a_file_leaves_open_is_asked_for_with_the_sparsest_answer_first(fil
     assert first_choice(asked("cddim.mat")).startswith("--bs-panel 1 32")
     assert first_choice(asked(f"paths.npz --format sionna {PANELS}")) == "--subcarrier 1"
     assert first_choice(asked("drive.mat --positions-variable run/xyz")) == "--axes bs ue user"
-    assert "--positions" in asked("generated.npz")
+    assert "beams or antennas" in asked("generated.npz")
+    assert "--positions" in asked("generated.npz --format paper-generated")
+
+
+def test_a_sites_channels_may_be_called_csi(tools, jchgen_command, refusal):
+    np.savez("lab.npz", csi=tools.waves("sionna"), positions=tools.positions)
+    assert "--bs-panel" in refusal("convert", "lab.npz", "--out", "lab")
+    jchgen_command(
+        "convert", "lab.npz", *PANELS.split(), "--antenna-order", "sionna", "--out", "lab"
+    )
+    assert_direct_paths(jchgen.read("lab"), tools.bs_position)
 
 
 def test_a_panel_given_the_wrong_way_round_is_doubted(files, capsys):
