@@ -30,16 +30,18 @@ def require(module):
 
 
 def test_own_data(make_samples):
-    exec(example("own-data.md"), names := make_samples(50))
+    exec(example("own-data.md"), names := make_samples(100))
     np.testing.assert_array_equal(names["arrays"]["channels"], names["channels"])
-    assert names["model"].sample(names["positions"]).shape == (50, 2, 8)
+    assert names["model"].sample(names["positions"]).shape == (100, 2, 8)
 
 
 def test_sionna_link(site_run):
     require("sionna.phy")
     shutil.copytree(site_run, "runs/site")
     exec(example("outputs.md"), names := {})
-    assert names["errors"][-40] > 0.3 > names["errors"][-20] > names["errors"][20] == 0
+    weakest, weak, _, strong = names["errors"].values()
+    assert 0.55 > weakest > weak + 0.05 > strong + 0.1
+    assert strong < 1e-3
 
 
 def test_pytorch_loaders(site_run, site_file):

@@ -103,7 +103,18 @@ def test_from_a_foreign_file_to_channels_in_its_order(tools, jchgen_command, cap
     )
     flags = ["--format", "quadriga", "--bs-panel", 3, 5, "--bs-polarisations", 2, "--bs-position"]
     flags += list(tools.bs_position + shift)
-    jchgen_command("train", "--data", "track.mat", *flags, "--steps", 10, "--workdir", "run")
+    jchgen_command(
+        "train",
+        "--data",
+        "track.mat",
+        *flags,
+        "--steps",
+        10,
+        "--validations",
+        0,
+        "--workdir",
+        "run",
+    )
     jchgen_command("sample", "run", "--positions", "track.mat", "--out", "made.npz")
     made = np.load("made.npz")
     np.testing.assert_array_equal(made["positions"], users + shift)

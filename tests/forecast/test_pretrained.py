@@ -137,7 +137,7 @@ def with_value(history, value):
         (lambda x: with_value(x, np.nan), "", "NaN or infinite value in row 1"),
         (lambda x: x[:, :12], "", "forecast_fast --history 12"),
         (lambda x: x[:, :, :8], "", "--init pretrained --synthetic.antennas 8"),
-        (lambda x: x[0, 0], "", "expected [N, frames, antennas, subcarriers]"),
+        (lambda x: x[0, 0], "", "expected the axes [user frame bs subcarrier]"),
         (lambda x: x.real, "", "must be complex"),
         (lambda x: x * 1j ** np.arange(30)[:, None, None], "", "--network.max-doppler"),
         (lambda x: x, "--horizon 11", "forecast_fast --horizon 11"),
