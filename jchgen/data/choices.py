@@ -16,7 +16,7 @@ from scipy.special import entr
 from jchgen.base.errors import UserError
 from jchgen.data.signal import Signal
 from jchgen.radio.antenna_order import NAMED_ORDERS, numbering
-from jchgen.radio.panels import MAX_ANTENNAS, Panel
+from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel
 
 PROBED_USERS = 128
 PROBED_SLABS = 16
@@ -137,9 +137,7 @@ def axes_question(signal: Signal, candidates: list[tuple[str, ...]]) -> UserErro
     answers = {}
     for axes in candidates[: 8 * MOST_SHOWN]:
         named = replace(signal, axes=axes)
-        vectors, panels = probe(named, "bs"), _panels(named.size("bs"), 1)
-        fewest = min(effective_beams(vectors, panel, "sionna") for panel in panels)
-        answers[f"--axes {' '.join(axes)}"] = fewest / named.size("bs")
+        answers[f"--axes {' '.join(axes)}"] = _fewest_beams(named) / named.size("bs")
     return UserError(
         f"{signal} has shape {signal.parts[0].shape}, and the file does not name its axes. "
         + (
@@ -158,15 +156,17 @@ def index_question(signal: Signal, axis: str, rank: bool) -> UserError:
     answers = dict.fromkeys((f"--{axis} {at}" for at in offered), math.nan)
     if rank and signal.size("bs") <= MAX_ANTENNAS:
         for at in offered:
-            vectors, panels = (
-                probe(signal.picking(**{axis: at}), "bs"),
-                _panels(signal.size("bs"), 1),
-            )
-            answers[f"--{axis} {at}"] = min(effective_beams(vectors, p, "sionna") for p in panels)
+            answers[f"--{axis} {at}"] = _fewest_beams(signal.picking(**{axis: at}))
     return UserError(
         f"{signal} has {count} along its axis `{axis}`, and one is read: give --{axis}, from 0 to "
         f"{count - 1}. {_ranked(answers)}"
     )
+
+
+def _fewest_beams(signal: Signal) -> float:
+    """On whichever BS panel fits best."""
+    vectors = probe(signal, "bs")
+    return min(effective_beams(vectors, x, OUR_ORDER) for x in _panels(signal.size("bs"), 1))
 
 
 def _panels(antennas: int, polarisations: int) -> list[Panel]:

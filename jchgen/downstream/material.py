@@ -86,8 +86,9 @@ def _index(dataset: Dataset[Site] | None, runs: list[SiteRun]) -> Index | None:
 
 def _test_samples(runs: list[SiteRun], test: Index | None, real: Index | None) -> Columns:
     """Of --test; or else of the first run's test split; or else a share of --data."""
-    own = Index(open_dataset(runs[0].folder / TEST_FILE)) if runs[0].held_out else None
-    index = test or own or real
+    if test is None and runs[0].held_out:
+        test = Index(open_dataset(runs[0].folder / TEST_FILE))
+    index = test or real
     if index is None:
         raise UserError(
             f"{runs[0].name} held out no samples. Give real ones with --test or --data."
