@@ -38,11 +38,12 @@ class Arguments(Generic[Config]):
 
 def run(arguments: list[str]) -> None:
     data, name, init = (peek(flag, arguments) for flag in ("--data", "--config", "--init"))
-    forecasts = isinstance(load_config(name), ForecastConfig) if name else init is not None
+    named = load_config(name) if name else None
+    forecasts = isinstance(named, ForecastConfig) if named else init is not None
     flags = peek_all(FileFlags, arguments)
     dataset = open_if_given(Path(data) if data else None, flags, Timing if forecasts else None)
     name = name or default_config(isinstance(dataset.info, Timing) if dataset else forecasts)
-    defaults = load_config(name)
+    defaults = named or load_config(name)
     if peek("--epochs", arguments):  # or the config's steps would override the flag
         defaults = replace(defaults, steps=None)
     generic: Any = Arguments  # whose parameter is known only now
