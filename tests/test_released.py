@@ -4,11 +4,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import jchgen
 from jchgen.tasks import train
 
 FORMAT_1 = Path(__file__).parent / "released/format1"
+FORMAT_2 = Path(__file__).parent / "released/format2"
 
 
 def test_format_1(tmp_path, capsys):
@@ -20,4 +22,27 @@ def test_format_1(tmp_path, capsys):
     sampled = model.sample(expected["positions"][:4], seed=3)
     np.testing.assert_allclose(sampled, expected["sampled"], atol=1e-7)
     train(model.config, dataset, run)
+    assert "already trained" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "key"), [("site", "channels"), ("sequences", "csi")])
+def test_format_2_datasets(name, key):
+    stored = jchgen.read(FORMAT_2 / name).arrays()[key]
+    np.testing.assert_array_equal(stored, np.load(FORMAT_2 / "expected.npz")[key])
+
+
+@pytest.mark.parametrize("name", ["site_fast", "cfmm", "forecast_fast", "forecast_meanflow"])
+def test_format_2_runs_give_what_they_gave(name):
+    expected, model = np.load(FORMAT_2 / "expected.npz"), jchgen.load(FORMAT_2 / name)
+    if name.startswith("forecast"):
+        made = model.predict(expected["csi"][:2, :8], draws=2, seed=3)
+    else:
+        made = model.sample(expected["positions"][:4], seed=3)
+    np.testing.assert_allclose(made, expected[name], atol=1e-3 * abs(expected[name]).max())
+
+
+@pytest.mark.parametrize(("name", "data"), [("site_fast", "site"), ("forecast_fast", "sequences")])
+def test_format_2_training_state_is_restored(tmp_path, capsys, name, data):
+    run = shutil.copytree(FORMAT_2 / name, tmp_path / "run")
+    train(jchgen.load(run).config, jchgen.read(FORMAT_2 / data), run)
     assert "already trained" in capsys.readouterr().err
