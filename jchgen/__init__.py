@@ -23,13 +23,17 @@ __all__ = ["UserError", "fit", "from_arrays", "load", "read", "save"]
 
 def load(run: str | Path) -> SiteModel | ForecastModel:
     """The model in a run folder, at its latest checkpoint; or the predictor "pretrained"."""
-    from jchgen.forecast.model import TASK, ForecastModel
-    from jchgen.site.model import SiteModel
     from jchgen.training.run_files import locate
     from jchgen.training.run_folder import read_header
 
     folder = locate(run)
-    return (ForecastModel if read_header(folder).task == TASK else SiteModel).load(folder)
+    if read_header(folder).task == "site":
+        from jchgen.site.model import SiteModel
+
+        return SiteModel.load(folder)
+    from jchgen.forecast.model import ForecastModel
+
+    return ForecastModel.load(folder)
 
 
 def read(path: str | Path, **flags: Any) -> Dataset[Any]:
@@ -61,10 +65,9 @@ def save(
 ) -> None:
     """Write an .npz file, a .mat file or a dataset folder, as `jchgen convert` does."""
     from jchgen.data.conversion import convert
-    from jchgen.data.outputs import check_output
+    from jchgen.data.outputs import Output
 
-    check_output(Path(out), overwrite)
-    convert(dataset, Path(out), out_order)
+    convert(dataset, Output(Path(out), overwrite), out_order)
 
 
 def fit(

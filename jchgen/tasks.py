@@ -1,17 +1,15 @@
 """Configs by name, and the training that suits each."""
 
+import importlib
 import runpy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jchgen.base.errors import UserError, reading
-from jchgen.data.dataset import Dataset
-from jchgen.data.sources import BUILT_IN_SITE, open_dataset
-from jchgen.forecast.config import ForecastConfig
-from jchgen.site.config import SiteConfig
-from jchgen.site.paths.config import PathConfig
+from jchgen.training.config import TrainConfig
 
-AnyConfig = SiteConfig | PathConfig | ForecastConfig
+if TYPE_CHECKING:
+    from jchgen.data.dataset import Dataset
 
 SHIPPED_CONFIGS = Path(__file__).parent / "configs"
 
@@ -20,7 +18,7 @@ def default_config(forecasts: bool) -> str:
     return "forecast_fast" if forecasts else "site_fast"
 
 
-def load_config(name: str) -> AnyConfig:
+def load_config(name: str) -> TrainConfig:
     shipped = {path.stem: path for path in SHIPPED_CONFIGS.glob("*.py")}
     path = shipped.get(name, Path(name))
     if path.suffix != ".py" or not path.is_file():
@@ -29,18 +27,11 @@ def load_config(name: str) -> AnyConfig:
         )
     with reading(path, "a config"):
         config = runpy.run_path(str(path)).get("config")
-    if not isinstance(config, AnyConfig):
+    if not (isinstance(config, TrainConfig) and hasattr(config, "task")):
         raise UserError(f"{path} must define `config`, as the files in configs/ do.")
     return config
 
 
-def train(config: AnyConfig, dataset: Dataset[Any] | None, run: Path) -> None:
+def train(config: TrainConfig, dataset: "Dataset[Any] | None", run: Path) -> None:
     """Without a dataset: on the built-in site, or on simulated sequences."""
-    if isinstance(config, SiteConfig | PathConfig):
-        from jchgen.site.training import train as train_site
-
-        train_site(config, dataset or open_dataset(BUILT_IN_SITE), run)
-    else:
-        from jchgen.forecast.training import train as train_forecast
-
-        train_forecast(config, dataset, run)
+    importlib.import_module(f"jchgen.{config.task}.training").train(config, dataset, run)

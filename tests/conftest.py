@@ -1,5 +1,6 @@
 """A small analytic site, a run trained on it, and a way to call the command."""
 
+import os
 from dataclasses import replace
 
 import jax
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from jchgen.cli import main
+from jchgen.cli import execute
 from jchgen.data.dataset import Dataset
 from jchgen.data.npz import write_npz
 from jchgen.radio.panels import Panel, Site
@@ -21,10 +22,16 @@ settings.load_profile("seeded")
 SITE = Site(Panel(2, 4), Panel(1, 2), bs_position=(0.0, 0.0, 10.0), carrier_hz=3.5e9)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _compile_each_program_once(tmp_path_factory):
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+def pytest_configure(config):
+    """All workers, and the commands that they start, share compiled programs between runs."""
+    cache = {
+        "jax_compilation_cache_dir": str(config.cache.mkdir("jax")),
+        "jax_compilation_cache_max_size": 2**30,  # a limit also makes JAX lock the folder
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }
+    for name, value in cache.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture(scope="session")
@@ -81,7 +88,7 @@ def jchgen_command(tmp_path, monkeypatch):
     """Runs in an empty folder."""
     (tmp_path / "cwd").mkdir()
     monkeypatch.chdir(tmp_path / "cwd")
-    return lambda *arguments: main(list(map(str, arguments)))
+    return lambda *arguments: execute(list(map(str, arguments)))
 
 
 @pytest.fixture

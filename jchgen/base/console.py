@@ -18,6 +18,10 @@ def note(message: str) -> None:
     _console.print(message)
 
 
+def silence() -> None:
+    _console.quiet = True
+
+
 def duration(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 

@@ -4,28 +4,43 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+CHECK_THE_FILE = "Check that it is whole and of that kind."
+
 
 class UserError(ValueError):
     """Bad input. The message names the file or flag, the cause and the remedy."""
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path, kind: str, remedy: str = CHECK_THE_FILE) -> Iterator[None]:
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Check the path.")
-    with parsing(path, kind):
+    with parsing(path, kind, remedy):
         yield
 
 
 @contextmanager
-def parsing(path: Path, kind: str) -> Iterator[None]:
+def parsing(path: Path, kind: str, remedy: str = CHECK_THE_FILE) -> Iterator[None]:
     """Name `path` in any failure to parse it: parsers raise many types, and seldom name it."""
     try:
         yield
     except UserError:
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
         raise UserError(
-            f"{path}: cannot be read as {kind} ({cause}). Check that it is whole and of that kind."
+            f"{path}: cannot be read as {kind} ({first_line(error)}). {remedy}"
         ) from error
+
+
+def install_command(extra: str) -> str:
+    return f"In jchgen's folder, run: pip install '.[{extra}]'"
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """On the host or on a device, for which XLA has no type of its own."""
+    from_xla = isinstance(error, RuntimeError) and "out of memory" in str(error).lower()
+    return from_xla or isinstance(error, MemoryError)

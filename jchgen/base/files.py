@@ -1,9 +1,10 @@
 """Writes that leave a whole file or none, and versioned JSON."""
 
+import glob
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +29,10 @@ def atomic(path: Path) -> Iterator[Path]:
         with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):  # a full disk names no file
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -44,24 +49,52 @@ def is_unused(folder: Path) -> bool:
 def exclusive(folder: Path) -> Iterator[None]:
     """Create `folder`, and keep other commands out of it."""
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / LOCK_FILE).acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"{folder}: another command is writing here. Wait for it.") from None
-    with lock:
+    with _locked(folder / LOCK_FILE, folder):
         for path in filter(_is_partial, folder.iterdir()):
             path.unlink()
         yield
+
+
+@contextmanager
+def exclusive_file(path: Path, overwrite: bool) -> Iterator[None]:
+    """Keep other commands from `path`, and clear away what a killed one left of it."""
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = path.with_name(f".{path.name}{LOCK_FILE}")
+    with _locked(lock, path):
+        try:
+            refuse_overwrite(path, unless=overwrite)
+            for partial in path.parent.glob(f".{glob.escape(path.name)}.*{PARTIAL_SUFFIX}"):
+                if partial.stem.removeprefix(f".{path.name}.").isdecimal():
+                    partial.unlink()
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+            with suppress(OSError):  # they stay unless nothing was written
+                for folder in new_folders:
+                    folder.rmdir()
+
+
+def _locked(lock: Path, guarded: Path) -> Any:
+    try:
+        return FileLock(lock).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"{guarded}: another command is writing here. Wait for it.") from None
 
 
 def _is_partial(path: Path) -> bool:
     return path.name.startswith(".") and path.suffix == PARTIAL_SUFFIX
 
 
-def refuse_overwrite(*paths: Path) -> None:
+def refuse_overwrite(*paths: Path, unless: bool) -> None:
     for path in paths:
-        if path.exists():
+        if path.exists() and not unless:
             raise UserError(f"{path} exists. Choose another --out, or pass --overwrite.")
+
+
+def refuse_input(out: Path, inputs: Iterable[Path | None]) -> None:
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise UserError(f"--out {out} is an input as well, and would be lost. Choose another.")
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

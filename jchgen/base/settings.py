@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from annotated_types import Ge, Gt, Le, Lt
 from pydantic import AllowInfNan, TypeAdapter, ValidationError
@@ -19,6 +19,7 @@ NonNegative = Annotated[Finite, Ge(0)]
 Share = Annotated[float, Ge(0), Le(1)]
 ProperShare = Annotated[float, Ge(0), Lt(1)]
 Vector = tuple[Finite, Finite, Finite]
+Precision = Literal["auto", "float32", "bfloat16"]
 
 T = TypeVar("T")
 

@@ -3,8 +3,10 @@
 import importlib
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
-from jchgen.base.errors import UserError
+from jchgen.base.errors import UserError, first_line, out_of_memory
+from jchgen.cli import process
 
 COMMANDS = {
     "train": "Learn a site's channels, or to predict CSI; run it again to resume",
@@ -18,7 +20,12 @@ COMMANDS = {
     "export site": "Ray-trace a site with Sionna RT into a dataset folder",
     "export cdl": "Write CSI sequences from Sionna's 3GPP models to a dataset folder",
     "export stochastic": "Write 3GPP UMi or UMa channels for a site's BS, panels and positions",
+    "export model": "Write a sampler or a predictor as a file that runs without jchgen",
 }
+COMPUTING = ("train", "sample", "predict", "evaluate", "downstream")
+MEMORY_REMEDY = (
+    "Ask for fewer --draws or a smaller --batch-size, or free some. Finished work is kept."
+)
 USAGE = "\n".join(
     ["usage: jchgen COMMAND [--help]", ""]
     + [f"  {command:<24}{summary}" for command, summary in COMMANDS.items()]
@@ -27,19 +34,33 @@ USAGE = "\n".join(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    process.set_up()
+    execute(sys.argv[1:] if arguments is None else arguments)
+
+
+def execute(arguments: Sequence[str]) -> None:
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        _dispatch(list(arguments))
     except (UserError, OSError) as error:
-        print(f"jchgen: {error}", file=sys.stderr)
-        sys.exit(2)
+        _leave(str(error), 2)
     except KeyboardInterrupt:
-        print("jchgen: interrupted.", file=sys.stderr)
-        sys.exit(130)
+        _leave("interrupted.", 130)
+    except (MemoryError, RuntimeError) as error:
+        if not out_of_memory(error):
+            raise
+        _leave(f"out of memory ({first_line(error)}). {MEMORY_REMEDY}", 2)
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    print(f"jchgen: {message}", file=sys.stderr)
+    sys.exit(status)
 
 
 def _dispatch(arguments: list[str]) -> None:
     for words in map(str.split, COMMANDS):
         if arguments[: len(words)] == words:
+            if words[0] in COMPUTING:
+                process.mention_unused_gpu()
             importlib.import_module(f"jchgen.cli.{'_'.join(words)}").run(arguments[len(words) :])
             return
     if not {"-h", "--help"} & set(arguments):

@@ -41,12 +41,12 @@ def run(arguments: list[str]) -> None:
         raise UserError("--positions and --nlos go with a single FILE.")
 
     from jchgen.data.conversion import convert
-    from jchgen.data.outputs import check_output
+    from jchgen.data.outputs import Output
     from jchgen.data.sources import merged, stream_dataset
     from jchgen.data.summary import describe
 
-    check_output(given.out, given.overwrite, (*given.files, given.file.positions, given.file.nlos))
+    out = Output(given.out, given.overwrite, (*given.files, given.file.positions, given.file.nlos))
     dataset = merged([stream_dataset(path, given.file) for path in given.files])
-    converted = convert(dataset, given.out, given.out_order)
+    converted = convert(dataset, out, given.out_order)
     dropped = f" Dropped {n:,} without a path." if (n := converted.without_path) else ""
     note(f"{given.out} holds {converted.rows:,} {describe(dataset.info)}.{dropped}")

@@ -13,7 +13,7 @@ from jchgen.data.dataset import has_signal
 from jchgen.data.file_info import FileInfo
 from jchgen.data.flags import FileFlags
 from jchgen.data.formats import UNKNOWN
-from jchgen.data.outputs import check_output
+from jchgen.data.outputs import Output
 from jchgen.data.sources import read_positions, stream_dataset
 from jchgen.radio.panels import Site
 from jchgen.simulate.stochastic import StochasticExport, export_stochastic
@@ -39,7 +39,7 @@ class Arguments:
 
 def run(arguments: list[str]) -> None:
     given = checked(parse("export stochastic", Arguments, arguments))
-    check_output(given.out, given.overwrite, (given.data, given.file.positions))
+    out = Output(given.out, given.overwrite, (given.data, given.file.positions))
     if given.data is not None:
         dataset = stream_dataset(given.data, given.file, Site).of_kind(Site)
         reached = [block["positions"][has_signal(block)] for block in dataset.blocks]
@@ -55,5 +55,5 @@ def run(arguments: list[str]) -> None:
             )
         site = info.completing(Site(bs_panel, ue_panel))
         positions = read_positions(given.file.positions, given.file.positions_variable)
-    count = export_stochastic(site, positions, given.settings, given.out)
+    count = export_stochastic(site, positions, given.settings, out)
     note(f"{given.out} holds {count:,} channels.")

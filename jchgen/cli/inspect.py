@@ -37,8 +37,8 @@ def run(arguments: list[str]) -> None:
     out = given.out or Path(f"{given.path.resolve().name}.png")
     if out.suffix.lower() not in PICTURE_SUFFIXES:
         raise UserError(f"--out {out}: the picture is one of {', '.join(PICTURE_SUFFIXES)}.")
-    if given.out and not given.overwrite:
-        files.refuse_overwrite(out)
+    if given.out:
+        files.refuse_overwrite(out, unless=given.overwrite)
 
     from jchgen.report.inspection import inspect
 

@@ -43,10 +43,10 @@ def run(arguments: list[str]) -> None:
     given = checked(parse("predict", Arguments, arguments))
 
     from jchgen.data.dataset import Timing
-    from jchgen.data.outputs import check_output
+    from jchgen.data.outputs import Output
     from jchgen.data.sources import open_dataset
 
-    check_output(given.out, given.overwrite)
+    out = Output(given.out, given.overwrite, [given.history])
     histories = open_dataset(given.history, FileFlags(**vars(given.file)), Timing)
 
     from jchgen.forecast.model import ForecastModel
@@ -56,7 +56,7 @@ def run(arguments: list[str]) -> None:
     write_forecasts(
         ForecastModel.load(locate(given.run)),
         histories,
-        given.out,
+        out,
         draws=given.draws,
         horizon=given.horizon,
         steps=given.steps,

@@ -9,7 +9,8 @@ import tyro
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, Draws, Natural, checked
-from jchgen.cli.parsing import parse
+from jchgen.cli.hosts import Hosts
+from jchgen.cli.parsing import Flat, parse
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,13 @@ class Arguments:
     """A run folder."""
     out: Path
     """An .npz file, a .mat file, or a dataset folder, which resumes if it is unfinished."""
+    hosts: Flat[Hosts]
     positions: Path | None = None
     """Positions in metres: a table with columns x, y and perhaps z, a dataset or an array file."""
     positions_variable: str | None = None
     """The array of positions in that file, if its name is unusual."""
     count: Count | None = None
-    """In place of --positions, this many random ones near the training users."""
+    """In place of --positions, this many random ones near the training users; below 2³¹."""
     draws: Draws | None = None
     """Channels per position, along a second axis. None: one, without that axis."""
     steps: Count | None = None
@@ -46,10 +48,10 @@ def run(arguments: list[str]) -> None:
     if (given.positions is None) == (given.count is None):
         raise UserError("Give either --positions FILE or --count N.")
 
-    from jchgen.data.outputs import check_output
+    from jchgen.data.outputs import Output
     from jchgen.data.sources import read_positions
 
-    check_output(given.out, given.overwrite)
+    out = Output(given.out, given.overwrite, [given.positions], given.hosts.join())
     listed = given.positions
     positions = read_positions(listed, given.positions_variable) if listed else given.count
     assert positions is not None
@@ -62,7 +64,7 @@ def run(arguments: list[str]) -> None:
     order = synthesise(
         model,
         positions,
-        given.out,
+        out,
         draws=given.draws,
         steps=given.steps,
         seed=given.seed,

@@ -2,7 +2,6 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from jchgen.data.dataset import (
     row_count,
     take,
 )
-from jchgen.data.outputs import output_order, write_output
+from jchgen.data.outputs import Output
 from jchgen.radio.antenna_order import to_order
 from jchgen.radio.panels import OUR_ORDER, Site
 
@@ -32,10 +31,10 @@ class Converted:
     without_path: int
 
 
-def convert(dataset: Dataset[Any], out: Path, antenna_order: str | None = None) -> Converted:
+def convert(dataset: Dataset[Any], out: Output, antenna_order: str | None = None) -> Converted:
     """A first pass checks and counts every row, so that a bad file leaves nothing behind."""
     info, blocks = dataset.info, dataset.blocks
-    order = output_order(out, antenna_order, OUR_ORDER)
+    order = out.antenna_order(antenna_order, OUR_ORDER)
     if isinstance(info, Site) and antenna_order:
         info = replace(info, antenna_order=order)
 
@@ -77,5 +76,5 @@ def convert(dataset: Dataset[Any], out: Path, antenna_order: str | None = None) 
             "dropped_without_path": dropped,
         }
         recipe = Recipe(info, provenance, len(shards), make_shard)
-        write_output(out, recipe, rows, rows * row_bytes(block), order)
+        out.write(recipe, rows, row_bytes(block), order)
     return Converted(rows, dropped)

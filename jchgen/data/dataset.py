@@ -24,6 +24,7 @@ AXES = {
 }
 BLOCK_BYTES = 2**18
 SHARD_BYTES = 2**26
+POSITION_BYTES = 25  # three coordinates, and `los` or `far`
 MAX_COORDINATE_M = 1e9
 # The site paper's, for data without z.
 ASSUMED_HEIGHT_M = 1.5

@@ -1,13 +1,18 @@
 """Write the public `.npz` layout, and read back the arrays of a run."""
 
+import shutil
 import zipfile
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 
 from jchgen.base import files
 from jchgen.base.errors import UserError
+from jchgen.base.threads import in_threads
 from jchgen.data.arrays import listing, open_arrays
 from jchgen.data.dataset import Columns, Timing, signal_key
 from jchgen.data.file_info import info_arrays
@@ -24,29 +29,38 @@ def read_arrays(path: Path, keys: Iterable[str]) -> Columns:
 def write_npz(
     path: Path, info: Site | Timing, rows: int, blocks: Iterable[Columns], order: str = OUR_ORDER
 ) -> None:
-    """Write `rows` rows whose antennas are in `order`, holding one block's signal at a time."""
-    key = signal_key(info)
-    small_columns: dict[str, list[np.ndarray]] = {}
-    with files.atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+    """Write `rows` rows whose antennas are in `order`, in the background while more are made.
 
-        def write_rows(name: str, parts: Iterable[np.ndarray]) -> None:
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                for number, part in enumerate(map(np.ascontiguousarray, parts)):
-                    if number == 0:
-                        header = np.lib.format.header_data_from_array_1_0(part)
-                        header["shape"] = (rows, *part.shape[1:])
-                        np.lib.format.write_array_header_1_0(member, header)
-                    member.write(part.data)
+    A zip file takes one array at a time, so all but the signal wait in temporary files.
+    """
+    key, waiting = signal_key(info), dict[str, IO[bytes]]()
+    with ExitStack() as stack:
+        archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(files.atomic(path)), "w"))
 
-        def signal_of(block: Columns) -> np.ndarray:
-            for name in sorted(block.keys() - {key}):
-                # A view would keep the whole block alive.
-                small_columns.setdefault(name, []).append(block[name].copy())
-            return block[key]
+        def member(name: str) -> IO[bytes]:
+            return archive.open(f"{name}.npy", "w", force_zip64=True)
 
-        write_rows(key, map(signal_of, blocks))
-        for name, parts in small_columns.items():
-            write_rows(name, parts)
+        def append(block: Columns) -> None:
+            for name, column in block.items():
+                column = np.ascontiguousarray(column)
+                if name not in waiting:
+                    waiting[name] = (
+                        signal
+                        if name == key
+                        else stack.enter_context(TemporaryFile(dir=path.parent))
+                    )
+                    header = np.lib.format.header_data_from_array_1_0(column)
+                    header["shape"] = (rows, *column.shape[1:])
+                    np.lib.format.write_array_header_1_0(waiting[name], header)
+                waiting[name].write(column.data)
+
+        with member(key) as signal:
+            for _ in in_threads(append, blocks, 1):
+                pass
+        for name in sorted(waiting.keys() - {key}):
+            waiting[name].seek(0)
+            with member(name) as file:
+                shutil.copyfileobj(waiting[name], file)
         for name, array in info_arrays(info, order).items():
-            with archive.open(f"{name}.npy", "w") as member:
-                np.lib.format.write_array(member, array)
+            with member(name) as file:
+                np.lib.format.write_array(file, array)

@@ -1,72 +1,128 @@
 """Write a recipe in the format that the output's name asks for."""
 
+import math
 import shutil
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from scipy.io import savemat
+import scipy
 
 from jchgen.base import files
+from jchgen.base.console import progress
 from jchgen.base.errors import UserError
-from jchgen.data.dataset import Recipe, concatenate, one_row_per_draw
+from jchgen.base.team import ALONE, Team
+from jchgen.data.dataset import SHARD_BYTES, Columns, Recipe, Timing, concatenate, one_row_per_draw
 from jchgen.data.file_info import info_arrays
 from jchgen.data.npz import write_npz
 from jchgen.data.records import write_records
 from jchgen.radio.antenna_order import moves
-from jchgen.radio.panels import OUR_ORDER
+from jchgen.radio.panels import OUR_ORDER, Site
 
 FILE_SUFFIXES = (".npz", ".mat")
 # Not ours, and surely not meant as the name of a dataset folder.
 FOREIGN_SUFFIXES = (".npy", ".csv", ".txt", ".json", ".h5", ".hdf5", ".pt", ".pkl", ".zip")
 MAX_MAT_BYTES = 2**31 - 2**10
+# Headers, and the padding of each shard.
+CONTAINER_OVERHEAD = 1.005
+
+MakeRows = Callable[[int, int, Callable[[int], None]], Columns]
+"""From the first row, the row after the last, and a function to tell how many are done."""
 
 
-def check_output(out: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
-    """Raise now, before any work, what `write_output` would make of this name."""
-    suffix = out.suffix.lower()
-    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
-        raise UserError(f"--out {out} is an input as well, and would be lost. Choose another.")
-    if suffix in FOREIGN_SUFFIXES:
-        raise UserError(f"--out {out}: the output is an .npz file, a .mat file or a folder.")
-    if suffix in FILE_SUFFIXES and not overwrite:
-        files.refuse_overwrite(out)
+def rows_per_shard(row_bytes: int) -> int:
+    """A power of two, like the batches that the rows are made in."""
+    return int(2 ** max(round(math.log2(SHARD_BYTES / row_bytes)), 0))
 
 
-def output_order(out: Path, asked: str | None, usual: str) -> str:
-    """The antenna order to write in. Dataset folders have ours, and remember the user's."""
-    moves(asked or usual)
-    if out.suffix.lower() in FILE_SUFFIXES:
-        return asked or usual
-    if asked not in (None, OUR_ORDER):
-        raise UserError(f"--out {out}: only an .npz or .mat file takes another antenna order.")
-    return OUR_ORDER
+@dataclass(frozen=True)
+class Output:
+    """An .npz file, a .mat file or a dataset folder. A bad name is refused before any work."""
 
+    path: Path
+    overwrite: bool = False
+    inputs: Iterable[Path | None] = ()
+    team: Team = ALONE
 
-def write_output(
-    out: Path, recipe: Recipe, rows: int, size_bytes: int, order: str = OUR_ORDER
-) -> None:
-    """The recipe's antennas are in `order`."""
-    suffix = out.suffix.lower()
-    if suffix == ".mat" and size_bytes > MAX_MAT_BYTES:
-        raise UserError(f"--out {out}: a .mat variable holds at most 2 GiB. Use .npz or a folder.")
-    _require_space(out, size_bytes)
-    shards = map(recipe.make_shard, range(recipe.shard_count))
-    if suffix == ".npz":
-        write_npz(out, recipe.info, rows, shards, order)
-    elif suffix == ".mat":
-        arrays = concatenate(shards) | info_arrays(recipe.info, order)
-        with files.atomic(out) as partial, partial.open("wb") as file:
-            savemat(file, arrays)
-    else:
-        flat = replace(recipe, make_shard=lambda shard: one_row_per_draw(recipe.make_shard(shard)))
-        write_records(out, flat)
+    def __post_init__(self) -> None:
+        files.refuse_input(self.path, self.inputs)
+        if self._suffix in FOREIGN_SUFFIXES:
+            raise UserError(
+                f"--out {self.path}: the output is an .npz file, a .mat file or a folder."
+            )
+        if self._suffix in FILE_SUFFIXES:
+            if self.team.size > 1:
+                raise UserError(f"--out {self.path}: several processes need a dataset folder.")
+            files.refuse_overwrite(self.path, unless=self.overwrite)
 
+    @property
+    def _suffix(self) -> str:
+        return self.path.suffix.lower()
 
-def _require_space(out: Path, size_bytes: int) -> None:
-    already_written = sum(path.stat().st_size for path in out.glob("*.array_record"))
-    folder = next(path for path in out.resolve().parents if path.exists())
-    if (needed := size_bytes - already_written) > (free := shutil.disk_usage(folder).free):
-        raise UserError(
-            f"--out {out} needs {needed / 1e9:,.1f} GB, and its disk has {free / 1e9:,.1f} GB free."
-        )
+    def antenna_order(self, asked: str | None, usual: str) -> str:
+        """The order to write in. Dataset folders have ours, and remember the user's."""
+        moves(asked or usual)
+        if self._suffix in FILE_SUFFIXES:
+            return asked or usual
+        if asked not in (None, OUR_ORDER):
+            raise UserError(
+                f"--out {self.path}: only an .npz or .mat file takes another antenna order."
+            )
+        return OUR_ORDER
+
+    def write_rows(
+        self,
+        label: str,
+        info: Site | Timing,
+        provenance: dict[str, Any],
+        make_rows: MakeRows,
+        *,
+        count: int,
+        row_bytes: int,
+        per_shard: int | None = None,
+        order: str = OUR_ORDER,
+    ) -> None:
+        """Write `count` rows, of which any run can be made on its own, and show the progress."""
+        rows = per_shard or rows_per_shard(row_bytes)
+        with progress(label, count) as bar:
+
+            def make_shard(shard: int) -> Columns:
+                first, stop = shard * rows, min((shard + 1) * rows, count)
+                columns = make_rows(first, stop, lambda done: bar.reach(first + done))
+                bar.reach(stop)
+                return columns
+
+            recipe = Recipe(info, provenance, math.ceil(count / rows), make_shard)
+            self.write(recipe, count, row_bytes, order)
+
+    def write(self, recipe: Recipe, count: int, row_bytes: int, order: str = OUR_ORDER) -> None:
+        """The recipe's antennas are in `order`."""
+        if self._suffix == ".mat" and count * row_bytes > MAX_MAT_BYTES:
+            raise UserError(f"--out {self.path}: a .mat holds at most 2 GiB. Use .npz or a folder.")
+        if self._suffix not in FILE_SUFFIXES:
+            with self.team.together():
+                self._require_space(count * row_bytes)
+            flat = replace(recipe, make_shard=lambda n: one_row_per_draw(recipe.make_shard(n)))
+            write_records(self.path, flat, self.team)
+            return
+        shards = map(recipe.make_shard, range(recipe.shard_count))
+        with files.exclusive_file(self.path, self.overwrite):
+            self._require_space(count * row_bytes)
+            if self._suffix == ".npz":
+                write_npz(self.path, recipe.info, count, shards, order)
+                return
+            arrays = concatenate(shards) | info_arrays(recipe.info, order)
+            with files.atomic(self.path) as partial, partial.open("wb") as file:
+                scipy.io.savemat(file, arrays)
+
+    def _require_space(self, size_bytes: int) -> None:
+        # A killed command's partial shards are about to be removed.
+        taken = sum(path.stat().st_size for path in self.path.glob("*.array_record*"))
+        needed, where = CONTAINER_OVERHEAD * size_bytes - taken, self.path.resolve()
+        free = shutil.disk_usage(next(x for x in (where, *where.parents) if x.exists())).free
+        if needed > free:
+            raise UserError(
+                f"--out {self.path} needs {needed / 1e9:,.2f} GB, and its disk has "
+                f"{free / 1e9:,.2f} GB free."
+            )

@@ -5,18 +5,24 @@ up to `ROUND_STEPS` steps, as arrays [steps, batch, ...]. A round depends only o
 number, so a resumed run needs no iterator state.
 """
 
+import itertools
 import math
 import zlib
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import grain
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Integer
 
+from jchgen.base import devices
 from jchgen.base.errors import UserError
+from jchgen.base.team import ALONE
 from jchgen.data.dataset import (
     Columns,
     Dataset,
@@ -28,6 +34,7 @@ from jchgen.data.dataset import (
     take,
 )
 from jchgen.data.split import Rows
+from jchgen.radio.panels import Site
 
 ROUND_STEPS = 100
 ROUND_BYTES = 2**27
@@ -41,7 +48,10 @@ Prepare = Callable[[Columns], Columns]
 class Index:
     """One pass over a dataset, which checks every value and keeps only a few per row."""
 
-    def __init__(self, dataset: Dataset[Any]) -> None:
+    def __init__(
+        self, dataset: Dataset[Any], check: Callable[[Columns, int], object] | None = None
+    ) -> None:
+        """`check` also sees each block, and the number of its first row."""
         self.dataset = dataset
         key = signal_key(dataset.info)
         starts, positions, usable = [0], [], []
@@ -50,6 +60,8 @@ class Index:
             for name in sorted(block.keys() - {"los", "far"}):
                 require_finite(f"{dataset.name}: {name}", block[name], starts[-1])
                 checksums[name] = zlib.crc32(block[name].ravel().data, checksums.get(name, 0))
+            if check:
+                check(block, starts[-1])
             rows = row_count(block)
             starts.append(starts[-1] + rows)
             # A view would keep the whole record alive.
@@ -94,25 +106,38 @@ class Feed:
         )
         """Steps in a round: a divisor of `ROUND_STEPS`."""
 
-    def rounds(self, first: int) -> Generator[Round, None, None]:
-        return self._resident_rounds(first) if self.resident else self._streamed_rounds(first)
+    @classmethod
+    def of_arrays(
+        cls, site: Site, samples: Columns, prepare: Prepare, batch_size: int, seed: int
+    ) -> "Feed":
+        index = Index(Dataset.in_memory("samples", site, samples))
+        return cls(index, np.arange(row_count(samples)), prepare, batch_size, seed)
 
-    def _resident_rounds(self, first: int) -> Generator[Round, None, None]:
-        pool = jax.device_put(self._prepare(self._index.load(self._rows)))
-        numbers = grain.MapDataset.range(first, 2**31)
-        for deal in _prefetched(numbers.map(lambda n: self._deal(n, len(self._rows))), 2):
-            yield _gather(pool, deal)
+    def rounds(self, first: int, mesh: Mesh | None = None) -> Generator[Round, None, None]:
+        """Each batch is spread over the `mesh`. None: on the first device."""
+        mesh = mesh or Mesh(jax.local_devices()[:1], devices.ROWS)
+        return (self._resident_rounds if self.resident else self._streamed_rounds)(first, mesh)
 
-    def _streamed_rounds(self, first: int) -> Generator[Round, None, None]:
-        parts = self._index.by_block(self._rows)
-        blocks_per_round = math.ceil(self.steps * self._batch_size * len(parts) / len(self._rows))
+    def _resident_rounds(self, first: int, mesh: Mesh) -> Generator[Round, None, None]:
+        pool = self._prepare(self._index.load(self._rows))
+        pool, spread = devices.from_host(pool, devices.whole_on(mesh)), _by_batch_row(mesh)
+        deal = partial(self._deal, pool_size=len(self._rows), batch_size=self._batch_size)
+        for rows in _prefetched(grain.MapDataset.range(first, 2**31).map(deal), 2):
+            yield _gather(pool, devices.from_host(rows, spread), spread)
+
+    def _streamed_rounds(self, first: int, mesh: Mesh) -> Generator[Round, None, None]:
+        """Each process reads only its own share of the blocks, and fills its part of a batch."""
+        team = devices.team() if mesh.is_multi_process else ALONE
+        parts, batch_size = self._index.by_block(self._rows), self._batch_size // team.size
+        blocks_per_round = math.ceil(self.steps * batch_size * len(parts) / len(self._rows))
 
         def assemble(number: int, chosen: Sequence[tuple[int, Rows]]) -> Round:
             pool = concatenate(self._prepare(self._index.read(part)) for part in chosen)
-            return jax.device_put(take(pool, self._deal(number, row_count(pool))))
+            dealt = take(pool, self._deal(number, row_count(pool), batch_size))
+            return jax.make_array_from_process_local_data(_by_batch_row(mesh), dealt)
 
         rounds = (
-            grain.MapDataset.source(parts)
+            team.share(grain.MapDataset.source(parts))
             .shuffle(self._seed)
             .repeat()
             .batch(blocks_per_round, drop_remainder=True, batch_fn=list)
@@ -120,29 +145,36 @@ class Feed:
         )
         return _prefetched(rounds[first:], READ_THREADS)
 
-    def _deal(self, number: int, pool_size: int) -> Integer[np.ndarray, "steps batch"]:
+    def _deal(
+        self, number: int, pool_size: int, batch_size: int
+    ) -> Integer[np.ndarray, "steps batch"]:
         """A round's rows, as whole shuffled passes over the pool."""
         rng = np.random.default_rng((self._seed, number))
-        wanted = self.steps * self._batch_size
-        passes, rest = divmod(wanted, pool_size)
+        passes, rest = divmod(self.steps * batch_size, pool_size)
         shuffled = [rng.permutation(pool_size) for _ in range(passes)]
         shuffled.append(rng.choice(pool_size, rest, replace=False))
         return np.concatenate(shuffled).astype(np.int32).reshape(self.steps, -1)
 
 
+@dataclass(frozen=True)
 class NoFeed:
-    """For an objective that makes its own data."""
+    """For an objective that makes its own data. A batch holds only the number of each `row`."""
 
+    batch_size: int
     steps = ROUND_STEPS
 
-    def rounds(self, first: int) -> Generator[Round, None, None]:
-        while True:
-            yield {}
+    def rounds(self, first: int, mesh: Mesh) -> Generator[Round, None, None]:
+        rows = np.arange(self.batch_size, dtype=np.int32)[None]
+        yield from itertools.repeat(devices.from_host({"row": rows}, _by_batch_row(mesh)))
 
 
-@jax.jit
-def _gather(pool: Round, rows: Integer[jax.Array, "steps batch"]) -> Round:
-    return {name: column[rows] for name, column in pool.items()}
+def _by_batch_row(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(None, devices.ROWS))
+
+
+@partial(jax.jit, static_argnums=2)
+def _gather(pool: Round, rows: Integer[jax.Array, "steps batch"], spread: NamedSharding) -> Round:
+    return jax.lax.with_sharding_constraint({name: x[rows] for name, x in pool.items()}, spread)
 
 
 def _prefetched(elements: Any, ahead: int) -> Generator[Any, None, None]:

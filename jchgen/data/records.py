@@ -1,7 +1,7 @@
 """Dataset folders: ArrayRecord shards and a JSON manifest. docs/formats.md gives the format."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,8 +10,11 @@ import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
 from jchgen.base import files
-from jchgen.base.errors import UserError, reading
+from jchgen.base.console import note
+from jchgen.base.errors import UserError, first_line, reading
 from jchgen.base.settings import Count, Natural, as_json, differences
+from jchgen.base.team import ALONE, Team
+from jchgen.base.threads import CORES, in_threads
 from jchgen.base.version import VERSION
 from jchgen.data.dataset import AXES, Columns, Dataset, Recipe, Timing, cut, rows_per_block
 from jchgen.radio.panels import Site
@@ -19,6 +22,9 @@ from jchgen.radio.panels import Site
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"
+# Each holds a shard in memory. Several keep a fast disk busy while one of them waits for fsync.
+WRITERS = min(CORES, 4)
+REMEDY = "Restore it, or run the command that made the folder again, which remakes damaged shards."
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ class RecordBlocks(Sequence[Columns]):
         rows_left = manifest.shard_rows[shard] - record * manifest.rows_per_record
         rows = min(manifest.rows_per_record, rows_left)
         path = _shard_path(self._folder, shard)
-        with reading(path, "an ArrayRecord shard"), _open_shard(path) as reader:
+        with reading(path, "an ArrayRecord shard", REMEDY), _open_shard(path) as reader:
             (payload,) = reader.read([record])
             if len(payload) != rows * manifest.row_bytes:
                 raise ValueError(f"record {record} does not hold the manifest's {rows} rows")
@@ -92,29 +98,65 @@ def read_records(folder: Path) -> Dataset[Any]:
     return Dataset(str(folder), manifest.info, RecordBlocks(folder, manifest))
 
 
-def write_records(folder: Path, recipe: Recipe) -> int:
-    """Write the shards that `folder` lacks, then the manifest. Returns the number of rows."""
-    provenance = {"jchgen": VERSION, **recipe.provenance}
+def write_records(folder: Path, recipe: Recipe, team: Team = ALONE) -> int:
+    """Write the shards that are missing or damaged, then the manifest. Returns the number of rows.
+
+    Shards are written in the background, while the next are made.
+    """
+    provenance, shards = {"jchgen": VERSION, **recipe.provenance}, range(recipe.shard_count)
+    with team.led(_claimed(folder, recipe, provenance)):
+        with team.together():
+            manifest = _begun(folder, provenance)
+            assert manifest is not None
+            made = (
+                (_shard_path(folder, shard), recipe.make_shard(shard))
+                for shard in _to_be_made(folder, team.share(shards), manifest)
+            )
+            for _ in in_threads(lambda job: _write_shard(manifest, *job), made, WRITERS):
+                pass
+        shard_rows = tuple(_count_rows(_shard_path(folder, shard), manifest) for shard in shards)
+        if team.leads:
+            files.write_json(folder / MANIFEST, as_json(replace(manifest, shard_rows=shard_rows)))
+            (folder / UNFINISHED).unlink(missing_ok=True)
+    return sum(shard_rows)
+
+
+@contextmanager
+def _claimed(folder: Path, recipe: Recipe, provenance: dict[str, Any]) -> Iterator[None]:
     # The first shard comes before the folder, so that a recipe that cannot work leaves nothing.
     first_shard = None if _begun(folder, provenance) else recipe.make_shard(0)
     with files.exclusive(folder):
-        manifest = _begun(folder, provenance)
-        if manifest is None:
+        if _begun(folder, provenance) is None:
             assert first_shard is not None
             manifest = _describe(recipe.info, first_shard, provenance)
             files.write_json(folder / UNFINISHED, as_json(manifest))
-            _write_shard(_shard_path(folder, 0), manifest, first_shard)
-            del first_shard
-        shard_rows = []
-        for shard in range(recipe.shard_count):
-            path = _shard_path(folder, shard)
-            if not path.exists():
-                _write_shard(path, manifest, recipe.make_shard(shard))
-            shard_rows.append(_count_rows(path, manifest))
-        finished = replace(manifest, shard_rows=tuple(shard_rows))
-        files.write_json(folder / MANIFEST, as_json(finished))
-        (folder / UNFINISHED).unlink(missing_ok=True)
-    return sum(shard_rows)
+            _write_shard(manifest, _shard_path(folder, 0), first_shard)
+        del first_shard
+        yield
+
+
+def _to_be_made(folder: Path, shards: range, manifest: Manifest) -> list[int]:
+    """Reads all that is there, since only reading tests ArrayRecord's checksums."""
+
+    def is_sound(shard: int) -> bool:
+        try:
+            with _open_shard(_shard_path(folder, shard)) as reader:
+                for record in range(reader.num_records()):
+                    reader.read([record])
+            rows = _count_rows(_shard_path(folder, shard), manifest)
+        except (UserError, RuntimeError):
+            return False
+        return not manifest.shard_rows or rows == manifest.shard_rows[shard]
+
+    present, sound = [shard for shard in shards if _shard_path(folder, shard).exists()], set()
+    if len(present) > 1:
+        note(f"Checking the {len(present):,} shards that {folder} has already.")
+    for shard, passed in zip(present, in_threads(is_sound, present, CORES), strict=True):
+        if passed:
+            sound.add(shard)
+        else:
+            note(f"{_shard_path(folder, shard)} is damaged, and will be made again.")
+    return [shard for shard in shards if shard not in sound]
 
 
 def _begun(folder: Path, provenance: dict[str, Any]) -> Manifest | None:
@@ -148,18 +190,18 @@ def _open_shard(path: Path) -> closing[Any]:
     return closing(reader)
 
 
-def _write_shard(path: Path, manifest: Manifest, shard: Columns) -> None:
+def _write_shard(manifest: Manifest, path: Path, shard: Columns) -> None:
     with files.atomic(path) as partial:
         try:
             with closing(ArrayRecordWriter(str(partial), "group_size:1,uncompressed")) as writer:
                 for block in cut(shard, manifest.rows_per_record):
-                    writer.write(b"".join(block[name].tobytes() for name in manifest.columns))
+                    writer.write(b"".join(np.ravel(block[name]).data for name in manifest.columns))
         except RuntimeError as error:  # ArrayRecord's type for a full disk
-            raise OSError(f"{path}: cannot be written ({error})") from error
+            raise OSError(f"{path}: cannot be written ({first_line(error)})") from error
 
 
 def _count_rows(path: Path, manifest: Manifest) -> int:
-    with reading(path, "an ArrayRecord shard"), _open_shard(path) as reader:
+    with reading(path, "an ArrayRecord shard", REMEDY), _open_shard(path) as reader:
         if not (records := reader.num_records()):
             return 0
         last_rows = len(reader.read([records - 1])[0]) // manifest.row_bytes

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Complex
 
 from jchgen.base.console import progress
-from jchgen.data.dataset import Columns, Dataset, row_count
-from jchgen.data.pipeline import Feed, Index, Prepare, Round
+from jchgen.data.dataset import Columns, row_count
+from jchgen.data.pipeline import Feed, Prepare, Round
 from jchgen.downstream.material import Material
 from jchgen.downstream.settings import Comparison
 from jchgen.radio.panels import OUR_ORDER, Site
@@ -38,8 +38,7 @@ class Arm:
         self, site: Site, prepare: Prepare, batch_size: int, steps: int, seed: int
     ) -> Iterator[Round]:
         def feed(channels: Channels) -> Feed:
-            index = Index(Dataset.in_memory(self.name, site, {"channels": channels}))
-            return Feed(index, np.arange(len(channels)), prepare, batch_size, seed)
+            return Feed.of_arrays(site, {"channels": channels}, prepare, batch_size, seed)
 
         main = feed(self.channels)
         if self.pretraining is None:

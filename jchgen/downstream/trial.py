@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import optax
 
 from jchgen.base import files
 from jchgen.base.console import progress
 from jchgen.base.errors import reading
+from jchgen.base.hashing import fingerprint
 from jchgen.base.settings import as_json
 from jchgen.base.version import VERSION
 from jchgen.data.pipeline import Prepare
@@ -20,7 +22,6 @@ from jchgen.downstream.arms import Arm
 from jchgen.downstream.material import Material
 from jchgen.downstream.settings import Alignment, Compression
 from jchgen.training.ensemble import Member, fit_all
-from jchgen.training.inference import fingerprint
 from jchgen.training.step import Objective, Variables
 
 SCORES_FILE = "scores-so-far.json"
@@ -58,7 +59,9 @@ def run_contests(
 ) -> dict[str, dict[Arm, list[Scores]]]:
     seeds = range(settings.seed, settings.seed + settings.seeds)
     common = np.array(json.dumps([VERSION, as_json(settings)])), material.test["channels"]
-    identity = {arm: fingerprint((common, arm.channels, arm.pretraining)) for arm in arms}
+    identity = {
+        arm: fingerprint(jax.tree.leaves((common, arm.channels, arm.pretraining))) for arm in arms
+    }
 
     def key(contest: Contest, arm: Arm, seed: int) -> str:
         return f"{contest.name} {identity[arm]} {seed}"

@@ -24,6 +24,8 @@ DrawKeys = Key[Array, "batch draws"]
 class ForecastConfig(TrainConfig, ABC):
     """A predictor sees frames in units of the RMS of the history."""
 
+    task = "forecast"
+
     history: Annotated[int, Ge(4), Le(256)] = 30
     """Frames that a forecast is made from."""
     horizon: Annotated[int, Ge(1), Le(256)] = 10

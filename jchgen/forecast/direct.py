@@ -10,10 +10,10 @@ from annotated_types import Ge, Le
 from jaxtyping import Array, Bool, Complex, PRNGKeyArray
 from tyro.conf import Suppress
 
+from jchgen.base.devices import compute_dtype
 from jchgen.forecast.config import DrawKeys, Draws, ForecastConfig, Frames
 from jchgen.methods.interface import Loss
 from jchgen.nets.doppler_net import DopplerModule, DopplerNet, Posterior
-from jchgen.training.config import compute_dtype
 from jchgen.training.step import Variables
 
 Cells = Complex[Array, "batch beams taps frames"]

@@ -13,22 +13,28 @@ from jaxtyping import Array, Bool, Complex, Integer, PRNGKeyArray
 from numpy.typing import ArrayLike
 from pydantic import Discriminator, TypeAdapter
 
+from jchgen.base import devices
 from jchgen.base.errors import UserError, reading
+from jchgen.base.hashing import fingerprint
 from jchgen.data.dataset import as_sequences
 from jchgen.forecast.config import DrawKeys, Draws, ForecastConfig, Frames
 from jchgen.forecast.direct import DirectConfig
 from jchgen.forecast.rollout import RolloutConfig
-from jchgen.training.inference import draw_key, fingerprint, full_batch, in_batches, whole
+from jchgen.forecast.stream import Stream
+from jchgen.training.checkpoints import Checkpoints
+from jchgen.training.inference import draw_key, full_batch, in_batches, whole
+from jchgen.training.portable import RowFunction
 from jchgen.training.run_files import CONFIG_FILE
-from jchgen.training.run_folder import Checkpoints, Task, read_header
+from jchgen.training.run_folder import read_header
 from jchgen.training.step import Variables
 
-TASK: Task = "forecast"
 AnyConfig = Annotated[DirectConfig | RolloutConfig, Discriminator("kind")]
 MOST_DRAWS = 1000
 MOST_FRAMES = 1000
 
 History = Complex[np.ndarray, "n frames antennas subcarriers"]
+Settings = tuple[int | None, int, int | None]
+"""Draws, horizon and steps."""
 
 
 def initial_variables(
@@ -48,12 +54,13 @@ def root_mean_square(history: Frames) -> Array:
 
 class ForecastModel:
     def __init__(self, config: ForecastConfig, grid: tuple[int, int], variables: Variables) -> None:
-        self.config, self.grid, self.variables = config, grid, variables
-        self._compiled_batch = jax.jit(self._batch, static_argnums=(4, 5, 6))
+        self.config, self.grid = config, grid
+        self._set_weights(variables)
+        self._compiled_batch = devices.over_local_devices(self._batch)
 
     @classmethod
     def load(cls, run: Path) -> "ForecastModel":
-        header = read_header(run, TASK)
+        header = read_header(run, ForecastConfig.task)
         with reading(run / CONFIG_FILE, "a forecast run's config"):
             config: ForecastConfig = TypeAdapter(AnyConfig).validate_python(header.config)
             antennas, subcarriers = header.data["grid"]
@@ -64,11 +71,16 @@ class ForecastModel:
     def with_variables(self, variables: Variables) -> "ForecastModel":
         """The same model at other weights, which shares this one's compiled code."""
         other = copy.copy(self)
-        other.variables = variables
+        other._set_weights(variables)
         return other
 
+    def _set_weights(self, variables: Variables) -> None:
+        # Tied to no device, so that `generate` runs wherever its arguments are.
+        self.variables = jax.device_put(variables)
+        self._weights_everywhere = devices.on_local_devices(self.variables)
+
     def fingerprint(self) -> str:
-        return fingerprint(self.variables)
+        return fingerprint(jax.tree.leaves(self.variables))
 
     def generate(
         self,
@@ -115,10 +127,9 @@ class ForecastModel:
         horizon: int | None = None,
         steps: int | None = None,
         seed: int = 0,
-    ) -> "Stream":
-        return Stream(
-            self, partial(self.predict, draws=draws, horizon=horizon, steps=steps, seed=seed)
-        )
+    ) -> Stream:
+        predict = partial(self.predict, draws=draws, horizon=horizon, steps=steps, seed=seed)
+        return Stream(self.config.history, self.grid, predict)
 
     def usable(self, what: str, history: ArrayLike, first: int = 0) -> History:
         """The frames of `history` that a forecast is made from, once they are checked."""
@@ -144,22 +155,37 @@ class ForecastModel:
         on_progress: Callable[[int], None] = lambda done: None,
     ) -> tuple[Complex[np.ndarray, "n draws horizon antennas subcarriers"], Bool[np.ndarray, " n"]]:
         """For a `usable` history: the draws, and which sequences were too fast to follow."""
-        draws = None if draws is None else whole("draws", draws, 1, MOST_DRAWS)
-        steps = None if steps is None else whole("steps", steps, 1)
-        horizon, seed, first = (
-            self._horizon(horizon),
-            whole("seed", seed, 0),
-            whole("first", first, 0),
-        )
+        settings, first = self._settings(draws, horizon, steps), whole("first", first, 0)
+        shared = self._weights_everywhere, np.uint32(whole("seed", seed, 0))
 
         def batch(rows: Integer[np.ndarray, " batch"]) -> tuple[Draws, Array]:
             numbers = (first + rows).astype(np.uint32)
-            return self._compiled_batch(
-                self.variables, np.uint32(seed), numbers, history[rows], draws, horizon, steps
-            )
+            return self._compiled_batch(shared, (numbers, history[rows]), settings)
 
         largest = full_batch(self.config.activations(self.grid[0] * self.grid[1], draws or 1))
         return in_batches(batch, len(history), largest, on_progress)
+
+    def portable(
+        self, draws: int | None = None, horizon: int | None = None, steps: int | None = None
+    ) -> RowFunction:
+        """`predict` on one history. One that is too fast gives NaNs, as it cannot raise."""
+        settings = self._settings(draws, horizon, steps)
+
+        def one(seed: Array, row: Array, history: Array) -> Array:
+            rows = row[None], history[None]
+            future, too_fast = self._batch((self.variables, seed), rows, settings)
+            return jnp.where(too_fast[0], np.nan, future[0, 0] if draws is None else future[0])
+
+        return RowFunction(
+            one, jax.ShapeDtypeStruct((self.config.history, *self.grid), np.complex64)
+        )
+
+    def _settings(self, draws: int | None, horizon: int | None, steps: int | None) -> Settings:
+        return (
+            None if draws is None else whole("draws", draws, 1, MOST_DRAWS),
+            self._horizon(horizon),
+            None if steps is None else whole("steps", steps, 1),
+        )
 
     def _require_shape(self, what: str, shape: tuple[int, ...]) -> None:
         frames, antennas, subcarriers = shape[-3:]
@@ -186,15 +212,9 @@ class ForecastModel:
         return whole("horizon", horizon, 1, MOST_FRAMES)
 
     def _batch(
-        self,
-        variables: Variables,
-        seed: Integer[Array, ""],
-        numbers: Integer[Array, " batch"],
-        history: Frames,
-        draws: int | None,
-        horizon: int,
-        steps: int | None,
+        self, shared: tuple[Variables, Array], rows: tuple[Array, Frames], settings: Settings
     ) -> tuple[Draws, Bool[Array, " batch"]]:
+        (variables, seed), (numbers, history), (draws, horizon, steps) = shared, rows, settings
         each_draw = jax.vmap(jax.vmap(draw_key, (None, None, 0)), (None, 0, None))
         keys = None if draws is None else each_draw(seed, numbers, jnp.arange(draws))
         return self._forecast(variables, keys, history, horizon, steps)
@@ -211,30 +231,3 @@ class ForecastModel:
         history *= 1 / scale
         future = self.config.forecast(variables, keys, history, horizon, steps)
         return future * scale[:, None], self.config.too_fast(history)
-
-
-class Stream:
-    """Takes one user's frames as they are measured."""
-
-    def __init__(self, model: ForecastModel, predict: Callable[..., np.ndarray]) -> None:
-        self._grid, self._predict, self._pushed = model.grid, predict, 0
-        self._window = np.ones((1, model.config.history, *model.grid), np.complex64)
-        predict(self._window)  # compiles now, and not when a deadline is near
-
-    def push(
-        self, frame: ArrayLike
-    ) -> Complex[np.ndarray, "*draws horizon antennas subcarriers"] | None:
-        """The frames after `frame`, or None until the history is full. A bad frame is not kept."""
-        frame = np.asarray(frame)
-        if frame.shape != self._grid:
-            raise UserError(
-                f"The frame has shape {frame.shape}, and the model serves {self._grid}."
-            )
-        frame = as_sequences("The frame", frame[None])
-        if not frame.any():
-            raise UserError("The frame is all zeros. Every frame must be measured.")
-        self._window = np.concatenate([self._window[:, 1:], frame], axis=1)
-        self._pushed += 1
-        if (number := self._pushed - self._window.shape[1]) < 0:
-            return None
-        return self._predict(self._window, first=number % 2**32)[0]

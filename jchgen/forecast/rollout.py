@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from pydantic import Discriminator
 from tyro.conf import Suppress
 
+from jchgen.base.devices import compute_dtype, on_cpu
 from jchgen.base.settings import Count
 from jchgen.forecast.config import DrawKeys, Draws, ForecastConfig, Frames
 from jchgen.methods.diffusion import Diffusion
@@ -17,7 +18,6 @@ from jchgen.methods.interface import Loss, Network
 from jchgen.methods.mean_flow import MeanFlow
 from jchgen.nets.attention_unet import AttentionUNet
 from jchgen.nets.conv_lstm import ConvLstm, Image, Memory
-from jchgen.training.config import compute_dtype, on_cpu
 from jchgen.training.step import Variables
 
 PLANE_SCALE = 2**0.5  # unit power becomes unit variance in each plane

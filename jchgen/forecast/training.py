@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jchgen.base.console import note
+from jchgen.base.devices import on_cpu
 from jchgen.base.errors import UserError
 from jchgen.base.settings import checked
 from jchgen.data.dataset import Dataset, Timing, row_count
@@ -18,12 +19,11 @@ from jchgen.data.pipeline import Feed, NoFeed
 from jchgen.data.windows import Windows
 from jchgen.forecast.config import ForecastConfig
 from jchgen.forecast.direct import DirectConfig
-from jchgen.forecast.model import TASK, ForecastModel, History, initial_variables, root_mean_square
+from jchgen.forecast.model import ForecastModel, History, initial_variables, root_mean_square
 from jchgen.forecast.noise import with_noise
 from jchgen.forecast.validation import Validator, validation_rows
 from jchgen.methods.interface import Loss
 from jchgen.training import run_folder, trainer
-from jchgen.training.config import on_cpu
 from jchgen.training.run_files import COPY_BYTES, SPLIT_FILE, TEST_FILE, locate
 from jchgen.training.step import Objective, Variables
 
@@ -60,11 +60,8 @@ def train(config: ForecastConfig, dataset: Dataset[Timing] | None, run: Path) ->
     elif direct:
         note("Without validation data the spread is not calibrated. Raise --holdout for that.")
 
-    with run_folder.claim(
-        run, TASK, config, {"grid": source.grid, "fingerprint": source.fingerprint}
-    ):
-        if not (run / SPLIT_FILE).exists():
-            source.store_split(run)
+    data = {"grid": source.grid, "fingerprint": source.fingerprint}
+    with run_folder.claim(run, config, data, partial(source.store_split, run)):
         advice = ADVICE_ON_CPU if on_cpu() and not direct else ""
         trainer.fit(task, source.feed, schedule, source.total_steps, run, advice)
 
@@ -72,12 +69,9 @@ def train(config: ForecastConfig, dataset: Dataset[Timing] | None, run: Path) ->
 def objective(config: ForecastConfig, grid: tuple[int, int]) -> Objective:
     def loss(variables: Variables, key: PRNGKeyArray, batch: dict[str, Array]) -> Loss:
         data_key, noise_key, loss_key = jax.random.split(key, 3)
-        frames = config.history + config.horizon
-        csi = (
-            batch["csi"]
-            if batch
-            else config.synthetic.sequences(data_key, config.batch_size, frames)
-        )
+        if (csi := batch.get("csi")) is None:  # each device makes the rows that it is dealt
+            keys = jax.random.split(data_key, config.batch_size)[batch["row"]]
+            csi = config.synthetic.sequences(keys, config.history + config.horizon)
         history = with_noise(noise_key, csi[:, : config.history], config.snr_db)
         unit = 1 / root_mean_square(history)
         return config.loss(variables, loss_key, history * unit, csi[:, config.history :] * unit)
@@ -94,7 +88,7 @@ def _simulated(config: ForecastConfig) -> _Source:
     grid = synthetic.antennas, len(synthetic.frequencies())
     validation = synthetic.held_out("validation", validation_rows(config, grid), frames)
     _require_within_band(config, "The --synthetic link", validation)
-    return _Source(grid, NoFeed(), config.steps, validation)
+    return _Source(grid, NoFeed(config.batch_size), config.steps, validation)
 
 
 def _recorded(config: ForecastConfig, dataset: Dataset[Timing]) -> _Source:
@@ -109,6 +103,8 @@ def _recorded(config: ForecastConfig, dataset: Dataset[Timing]) -> _Source:
     note(split.describe(index.usable))
 
     def store_split(run: Path) -> None:
+        if (run / SPLIT_FILE).exists():
+            return
         test = index.load(split.test[: max(COPY_BYTES // index.row_bytes, 1)])
         write_npz(run / TEST_FILE, dataset.info, row_count(test), [test])
         run_folder.write_arrays(run / SPLIT_FILE, vars(split))
@@ -137,4 +133,4 @@ def _weights_of(run: str, task: Objective) -> Variables:
             f"--init {run} has weights of other shapes. Use its --config, --network and --horizon, "
             "or train without --init."
         )
-    return variables
+    return jax.device_get(variables)

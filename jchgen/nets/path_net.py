@@ -3,28 +3,11 @@
 It sees only ratios and angles, so one set of weights suits any site, scale and panel.
 """
 
-from dataclasses import dataclass, field
-from typing import Literal
-
 import flax.linen as nn
 from jaxtyping import Array, Float
-from tyro.conf import Suppress
-
-from jchgen.base.settings import Count
 
 NEIGHBOUR_OUTPUTS = 3
 PATH_OUTPUTS = 8
-
-
-@dataclass(frozen=True)
-class PathNet:
-    kind: Suppress[Literal["paths"]] = field(default="paths", kw_only=True)
-
-    width: Count = 32
-    """Features per layer."""
-
-    def build(self) -> "PathModule":
-        return PathModule(self.width)
 
 
 class PathModule(nn.Module):

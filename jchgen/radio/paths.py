@@ -4,8 +4,6 @@ A wave's four frequencies are its phase steps, in radians, from one antenna to t
 UE's columns and rows and the BS's columns and rows. They need no geometry, and repeat every 2π.
 """
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +11,7 @@ from jaxtyping import Complex, Float
 from scipy import fft
 
 from jchgen.base.console import progress
+from jchgen.base.threads import CORES, in_threads
 from jchgen.radio.panels import Site
 
 OVERSAMPLING = 2
@@ -78,11 +77,10 @@ def extract(site: Site, channels: Complex[np.ndarray, "n ue bs"], count: int) ->
     """Matching pursuit off the grid, on each channel at unit mean power. The parts sum to it."""
     passes = np.array_split(channels, -(-channels.size // VALUES_PER_PASS))
     parts = []
-    with (
-        ThreadPoolExecutor(os.cpu_count()) as pool,
-        progress("finding paths", len(channels)) as bar,
-    ):
-        for part in pool.map(lambda some: _extract(site, some, count), filter(len, passes)):
+    with progress("finding paths", len(channels)) as bar:
+        for part in in_threads(
+            lambda some: _extract(site, some, count), filter(len, passes), CORES
+        ):
             parts.append(part)
             bar.advance(len(part.rest))
     return Paths(*(np.concatenate(each) for each in zip(*parts, strict=True)))

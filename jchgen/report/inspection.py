@@ -46,14 +46,15 @@ def _run_facts(run: Path) -> tuple[dict[str, str], Dataset[Any]]:
     import jchgen
     from jchgen.data.npz import read_arrays
     from jchgen.forecast.config import ForecastConfig
-    from jchgen.training.run_folder import Checkpoints, read_header
+    from jchgen.training.checkpoints import Checkpoints
+    from jchgen.training.run_folder import read_header
 
     header, config = read_header(run), jchgen.load(run).config
     parts = [getattr(config, name) for name in ("network", "method") if hasattr(config, name)]
     facts = {
         "Run": f"{header.task}, made by jchgen {header.jchgen}",
         "Model": ", ".join(type(part).__name__ for part in parts),
-        "Trained for": f"{Checkpoints(run).latest_step():,} steps of {config.batch_size}",
+        "Trained for": f"{Checkpoints(run).steps()[0]:,} steps of {config.batch_size}",
     }
     held_out = 0
     if (run / SPLIT_FILE).exists():

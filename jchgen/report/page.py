@@ -24,9 +24,8 @@ PICTURE_KINDS = ("png", "pdf")
 def check_report_folder(out: Path, pictures: Iterable[str], overwrite: bool) -> None:
     if out.is_file():
         raise UserError(f"--out {out} is a file. Name a folder.")
-    if not overwrite:
-        names = [f"{picture}.{kind}" for picture in pictures for kind in PICTURE_KINDS]
-        files.refuse_overwrite(*(out / name for name in (METRICS_FILE, PAGE_FILE, *names)))
+    names = [METRICS_FILE, PAGE_FILE, *(f"{x}.{kind}" for x in pictures for kind in PICTURE_KINDS)]
+    files.refuse_overwrite(*(out / name for name in names), unless=overwrite)
 
 
 @dataclass(frozen=True)

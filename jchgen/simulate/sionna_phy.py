@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
-from jchgen.base.errors import UserError
+from jchgen.base.errors import UserError, install_command
 from jchgen.radio.panels import Panel, Site
 from jchgen.simulate.link import Link
 
@@ -17,9 +17,7 @@ try:
     from sionna import phy
     from sionna.phy.channel import tr38901
 except ImportError as error:
-    raise UserError(
-        f"3GPP channels need Sionna PHY ({error}). In jchgen's folder, run: pip install '.[phy]'"
-    ) from error
+    raise UserError(f"3GPP channels need Sionna PHY ({error}). {install_command('phy')}") from error
 
 # Sionna holds every ray at every antenna and frame at once.
 VALUES_PER_CALL = 2**14
@@ -81,11 +79,9 @@ def site_channels(
         ut_velocities=each(0),
         in_state=tf.zeros((len(users), 1), bool),
     )
-    # Sionna 1.2.2 has ZoD − 180° here, so that the direct path arrives from behind the user.
-    scenario = channel._scenario
-    scenario._los_zoa = 180 - scenario.los_zod
+    _mend_direct_path(channel)
     gains, _ = channel(1, 1.0)  # [n, 1, ue, 1, bs, paths, 1]
-    return gains.numpy()[:, 0, :, 0, :, :, 0].sum(axis=-1), scenario.los.numpy()[:, 0, 0]
+    return gains.numpy()[:, 0, :, 0, :, :, 0].sum(axis=-1), channel._scenario.los.numpy()[:, 0, 0]
 
 
 def _arrays(link: Link) -> dict[str, Any]:
@@ -119,4 +115,10 @@ def _urban(model: str, link: Link, users: int) -> Any:
             max_ut_velocity=high,
         )
     )
+    _mend_direct_path(channel)
     return channel
+
+
+def _mend_direct_path(channel: Any) -> None:
+    """Sionna 1.2.2 has it arrive at ZoD − 180°, which is from behind the user."""
+    channel._scenario._los_zoa = 180 - channel._scenario.los_zod

@@ -1,6 +1,6 @@
 """Imports Sionna RT, with a message in place of the failures that it is known for."""
 
-from jchgen.base.errors import UserError
+from jchgen.base.errors import UserError, install_command
 
 __all__ = ["dr", "mi", "rt"]
 
@@ -19,9 +19,7 @@ try:
         raise UserError(f"No LLVM was found. {LLVM_REMEDY}")
     import sionna.rt as rt
 except ModuleNotFoundError as error:
-    raise UserError(
-        f"Ray tracing needs Sionna RT ({error}). In jchgen's folder, run: pip install '.[rt]'"
-    ) from error
+    raise UserError(f"Ray tracing needs Sionna RT ({error}). {install_command('rt')}") from error
 
 if mi.variant().startswith("llvm") and (found := dr.detail.llvm_version()[0]) < OLDEST_LLVM:
     raise UserError(f"LLVM {found} would abort. {LLVM_REMEDY}")

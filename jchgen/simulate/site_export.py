@@ -1,6 +1,5 @@
 """Place a scenario's users and trace them, a shard at a time."""
 
-import hashlib
 import importlib.metadata
 import math
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from jaxtyping import Float
 
 from jchgen.base.console import Progress, note, progress
 from jchgen.base.errors import UserError
+from jchgen.base.hashing import fingerprint
 from jchgen.base.settings import as_json, checked
 from jchgen.data.dataset import Columns, Recipe, concatenate, cut, row_count, take
 from jchgen.data.records import write_records
@@ -145,7 +145,7 @@ def _provenance(
     """Input files stand here by their content: their paths are private, and may change."""
     settings = as_json(scenario) | {"scene": Path(scenario.scene).name}
     if listed is not None:
-        settings["positions"] = hashlib.sha256(listed.tobytes()).hexdigest()[:16]
+        settings["positions"] = fingerprint([listed])
     return {
         "command": "export site",
         "settings": settings,

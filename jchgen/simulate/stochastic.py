@@ -1,28 +1,26 @@
 """3GPP channels for a site's BS, panels and positions: a baseline that knows no buildings."""
 
-import hashlib
 import importlib.metadata
 import math
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
 
-from jchgen.base.console import progress
 from jchgen.base.errors import UserError
+from jchgen.base.hashing import fingerprint
 from jchgen.base.settings import Count, Natural, as_json, checked
 from jchgen.data.dataset import (
     ASSUMED_HEIGHT_M,
+    POSITION_BYTES,
     Columns,
-    Recipe,
     concatenate,
     cut,
     require_finite,
     with_height,
 )
-from jchgen.data.outputs import write_output
+from jchgen.data.outputs import Output
 from jchgen.radio.panels import Site
 
 USERS_PER_SHARD = 2048
@@ -44,25 +42,11 @@ class StochasticExport:
 
 
 def export_stochastic(
-    site: Site, positions: Float[np.ndarray, "n coordinates"], settings: StochasticExport, out: Path
+    site: Site,
+    positions: Float[np.ndarray, "n coordinates"],
+    settings: StochasticExport,
+    out: Output,
 ) -> int:
-    recipe = stochastic_recipe(site, positions, settings)
-    count = settings.count or len(positions)
-    with progress("simulating", count) as bar:
-
-        def make_shard(shard: int) -> Columns:
-            columns = recipe.make_shard(shard)
-            bar.reach(min((shard + 1) * USERS_PER_SHARD, count))
-            return columns
-
-        size_bytes = 8 * count * math.prod(site.channel_shape)
-        write_output(out, replace(recipe, make_shard=make_shard), count, size_bytes)
-    return count
-
-
-def stochastic_recipe(
-    site: Site, positions: Float[np.ndarray, "n coordinates"], settings: StochasticExport
-) -> Recipe:
     settings = checked(settings)
     if site.bs_position is None or site.carrier_hz is None:
         raise UserError(
@@ -82,24 +66,32 @@ def stochastic_recipe(
 
     from jchgen.simulate.sionna_phy import site_channels
 
-    def make_shard(shard: int) -> Columns:
-        rng = np.random.default_rng((settings.seed, shard))
-        rows = np.arange(shard * USERS_PER_SHARD, min((shard + 1) * USERS_PER_SHARD, count))
-        users = {"positions": positions[order[rows % len(order)]]}
+    def make_rows(first: int, stop: int, _: object) -> Columns:
+        rng = np.random.default_rng((settings.seed, first // USERS_PER_SHARD))
+        users = {"positions": positions[order[np.arange(first, stop) % len(order)]]}
         parts = []
         for batch in cut(users, max(VALUES_PER_CALL // math.prod(site.channel_shape), 1)):
             local = with_height(batch["positions"]) - origin
             channels, los = site_channels(settings.model, site, bs_height, local, rng)
             parts.append({"channels": channels, **batch, "los": los})
         columns = concatenate(parts)
-        require_finite(f"Sionna's {settings.model}", columns["channels"], rows[0])
+        require_finite(f"Sionna's {settings.model}", columns["channels"], first)
         return columns
 
     provenance = {
         "command": "export stochastic",
         "settings": as_json(settings),
         "site": as_json(site),
-        "positions": hashlib.sha256(positions.tobytes()).hexdigest()[:16],
+        "positions": fingerprint([positions]),
         "sionna-no-rt": importlib.metadata.version("sionna-no-rt"),
     }
-    return Recipe(site, provenance, math.ceil(count / USERS_PER_SHARD), make_shard)
+    out.write_rows(
+        "simulating",
+        site,
+        provenance,
+        make_rows,
+        count=count,
+        row_bytes=8 * math.prod(site.channel_shape) + POSITION_BYTES,
+        per_shard=USERS_PER_SHARD,
+    )
+    return count

@@ -10,7 +10,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, PRNGKeyArray
+from jaxtyping import Array, Complex, Key, PRNGKeyArray
 
 from jchgen.base.settings import Share
 from jchgen.simulate import cdl
@@ -27,7 +27,7 @@ class Synthetic(Link):
     """Share of sequences with a random geometry and a wider range of speed, in place of CDL."""
 
     def sequences(
-        self, key: PRNGKeyArray, count: int, frames: int
+        self, keys: Key[Array, " count"], frames: int
     ) -> Complex[Array, "count frames antennas subcarriers"]:
         """Each has unit mean power, and its own profile, speed and delay spread."""
 
@@ -45,14 +45,16 @@ class Synthetic(Link):
             csi = cdl.sequence(fading_key, clusters, self, frames, speed_scale)
             return csi * jax.lax.rsqrt(jnp.mean(csi.real**2 + csi.imag**2))
 
-        return jax.vmap(one)(jax.random.split(key, count))
+        return jax.vmap(one)(keys)
 
     def held_out(
         self, purpose: Literal["validation", "test"], count: int, frames: int
     ) -> Complex[np.ndarray, "count frames antennas subcarriers"]:
         """Fixed sequences, from keys that no training seed can give."""
         key = jax.random.key(np.uint32(2**31 + (purpose == "test")))
-        one_by_one = partial(jax.lax.map, lambda key: self.sequences(key, 1, frames)[0])
+        one_by_one = partial(
+            jax.lax.map, lambda key: self.sequences(jax.random.split(key, 1), frames)[0]
+        )
         return np.asarray(jax.jit(one_by_one)(jax.random.split(key, count)))
 
 

@@ -28,6 +28,8 @@ class Representation:
 
 @dataclass(frozen=True, kw_only=True)
 class SiteConfig(TrainConfig):
+    task = "site"
+
     network: Annotated[Mlp | UNet, Discriminator("kind")]
     method: Annotated[MeanFlow | FlowMatching | Diffusion, Discriminator("kind")]
     representation: Representation = Representation()

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Key, PRNGKeyArray
 
+from jchgen.base.devices import compute_dtype
 from jchgen.data.dataset import Columns
 from jchgen.methods.interface import Loss
 from jchgen.site.codec import Channels, Codec, Local
 from jchgen.site.config import SiteConfig
-from jchgen.training.config import compute_dtype
 from jchgen.training.step import Objective, Variables
 
 

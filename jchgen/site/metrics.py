@@ -1,9 +1,9 @@
 """Fidelity of generated channels (section IV of the site paper), in float64 on the host."""
 
 import numpy as np
+import scipy  # loads `stats`, which is slow to import, only when it is used
 from jaxtyping import Complex, Float
 from scipy.special import entr
-from scipy.stats import wasserstein_distance
 
 from jchgen.data.dataset import Columns, gain_db
 from jchgen.radio.beamspace import to_beams
@@ -56,7 +56,9 @@ def per_channel(
 def summarise(scores: Columns) -> dict[str, float]:
     summary = {name: scores[name].mean() for name in WITH_PERCENTILES}
     summary["gain_error_db"] = scores["gain_error_db"].mean()
-    summary["rank_w1"] = wasserstein_distance(scores["true_rank"], scores["rank"].ravel())
+    summary["rank_w1"] = scipy.stats.wasserstein_distance(
+        scores["true_rank"], scores["rank"].ravel()
+    )
     if "spread" in scores:
         # A proper score: unlike the cosine, it gains nothing from too little variety.
         error, spread = scores["error"].mean(), scores["spread"].mean()

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
+from jchgen.base.hashing import fingerprint
 from jchgen.data.arrays import open_arrays
 from jchgen.data.dataset import Columns, concatenate
 from jchgen.data.npz import read_arrays
@@ -17,7 +18,6 @@ from jchgen.data.sources import open_dataset
 from jchgen.data.split import Rows, is_among
 from jchgen.radio.panels import Site
 from jchgen.site.model import SiteModel
-from jchgen.training.inference import fingerprint
 from jchgen.training.run_files import SPLIT_FILE, TRAIN_FILE
 
 Positions = Float[np.ndarray, "n coordinates"]
@@ -80,7 +80,7 @@ def load_runs(folders: Sequence[Path]) -> list[SiteRun]:
 def by_training_set(runs: Sequence[SiteRun]) -> list[list[SiteRun]]:
     groups: dict[str, list[SiteRun]] = {}
     for run in sorted(runs, key=lambda run: len(run.train_positions)):
-        groups.setdefault(fingerprint(run.samples["channels"]), []).append(run)
+        groups.setdefault(fingerprint([run.samples["channels"]]), []).append(run)
     return list(groups.values())
 
 

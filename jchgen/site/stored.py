@@ -9,19 +9,17 @@ from pydantic import TypeAdapter
 
 from jchgen.base.errors import reading
 from jchgen.data.npz import read_arrays
-from jchgen.nets.path_net import PathNet
 from jchgen.radio.panels import Site
 from jchgen.site.codec import Channels, Codec, Local
 from jchgen.site.config import SiteConfig
 from jchgen.site.flow import FlowGenerator
-from jchgen.site.paths.config import PathConfig
+from jchgen.site.paths.config import PathConfig, PathNet
 from jchgen.site.paths.generator import Atlas, PathGenerator
 from jchgen.site.site_map import SiteMap
 from jchgen.training.run_files import CONFIG_FILE
-from jchgen.training.run_folder import Task, read_header
+from jchgen.training.run_folder import read_header
 from jchgen.training.step import Variables
 
-TASK: Task = "site"
 MAP_FILE = "site_map.npz"
 
 
@@ -53,7 +51,7 @@ class Blueprint:
 
     @classmethod
     def read(cls, run: Path) -> "Blueprint":
-        header = read_header(run, TASK)
+        header = read_header(run, SiteConfig.task)
         with reading(run / CONFIG_FILE, "a site run's config"):
             kind: Any = (
                 PathConfig if header.config["network"]["kind"] == PathNet.kind else SiteConfig

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from jchgen.base.console import note
+from jchgen.base.devices import on_cpu
 from jchgen.base.settings import as_json, checked
 from jchgen.data.dataset import Columns, Dataset, row_count
 from jchgen.data.npz import write_npz
 from jchgen.data.pipeline import Feed, Index
+from jchgen.data.sources import BUILT_IN_SITE, open_dataset
 from jchgen.data.split import Rows, Split, split_by_position
 from jchgen.nets.unet import UNet
 from jchgen.radio.panels import OUR_ORDER, Site
@@ -23,19 +25,18 @@ from jchgen.site.paths.config import PathConfig
 from jchgen.site.paths.generator import PathGenerator
 from jchgen.site.site_map import SiteMap
 from jchgen.training import run_folder, trainer
-from jchgen.training.config import on_cpu
 from jchgen.training.run_files import COPY_BYTES, SPLIT_FILE, TEST_FILE, TRAIN_FILE, UNUSED_FILE
 from jchgen.training.step import Objective, Variables
 
 MOST_VALIDATION_ROWS = 500
 MOST_UNUSED_ROWS = 10_000
 VALIDATION_DRAWS = 2
-ADVICE_ON_CPU = "The paper's network is meant for a GPU: --config site_fast takes about a minute."
+ADVICE_ON_CPU = "The paper's network is meant for a GPU: --config site_fast takes under a minute."
 
 
-def train(config: SiteConfig | PathConfig, dataset: Dataset[Site], run: Path) -> None:
-    """Train into the folder `run`, or resume there."""
-    config = checked(config)
+def train(config: SiteConfig | PathConfig, dataset: Dataset[Site] | None, run: Path) -> None:
+    """Train into the folder `run`, or resume there. Without a dataset, on the built-in site."""
+    config, dataset = checked(config), dataset or open_dataset(BUILT_IN_SITE)
     index = Index(dataset.of_kind(Site))
     split = split_by_position(
         index.positions, index.usable, config.holdout, config.train_size, config.split_seed
@@ -43,13 +44,15 @@ def train(config: SiteConfig | PathConfig, dataset: Dataset[Site], run: Path) ->
     config.total_steps(len(split.train))  # refuses a config without a length
     data = {"site": as_json(dataset.info), "fingerprint": index.fingerprint}
 
-    with run_folder.claim(run, stored.TASK, config, data):
+    def fill() -> None:
         note(split.describe(index.usable))
         if not (run / stored.MAP_FILE).exists():
-            site_map = SiteMap.fit(dataset.info, _store_split(run, index, split))
+            site_map = SiteMap.fit(index.dataset.info, _store_split(run, index, split))
             if isinstance(config, PathConfig):
                 path_training.write_atlas(config, index, split.train, site_map, run)
             run_folder.write_arrays(run / stored.MAP_FILE, site_map._asdict())
+
+    with run_folder.claim(run, config, data, fill):
         blueprint = stored.Blueprint.read(run)
         objective, feed, examples = _lesson(blueprint, index, split.train)
         total_steps = config.total_steps(examples)

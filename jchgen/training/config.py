@@ -1,30 +1,16 @@
-"""The settings that training has for every task."""
+"""The settings that training has for every task. Without JAX, so that `--help` is quick."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import jax
-import jax.numpy as jnp
-import optax
+from typing import ClassVar, Literal
 
 from jchgen.base.errors import UserError
-from jchgen.base.settings import Count, Natural, NonNegative, Positive, ProperShare
+from jchgen.base.settings import Count, Natural, NonNegative, Positive, Precision, ProperShare
 
-Precision = Literal["auto", "float32", "bfloat16"]
+Task = Literal["site", "forecast"]
 
 # These change how a run goes and never what it learns, so they may differ when it resumes.
 PACING_FIELDS = ("steps_per_dispatch", "checkpoint_seconds")
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
-def compute_dtype(precision: Precision) -> Any:
-    if precision == "auto":
-        return jnp.float32 if on_cpu() else jnp.bfloat16
-    return jnp.dtype(precision).type
 
 
 @dataclass(frozen=True)
@@ -40,32 +26,21 @@ class Optimizer:
     weight_decay: NonNegative = 0.0
     """Decoupled weight decay."""
     clip_norm: Positive | None = None
-    """A bound on the gradient's global norm."""
+    """A bound on the gradient's global norm. None: no bound."""
     ema_decay: ProperShare = 0.0
     """Decay of the moving average of the weights, which sampling uses. 0 keeps the last weights."""
-
-    def build(self, steps: int) -> optax.GradientTransformation:
-        rate = optax.warmup_cosine_decay_schedule(
-            init_value=0.0,
-            peak_value=self.learning_rate,
-            warmup_steps=int(self.warmup * steps),
-            decay_steps=steps,
-            end_value=self.learning_rate if self.decay == "none" else 0.0,
-        )
-        return optax.chain(
-            optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
-            optax.adamw(rate, b2=self.beta2, weight_decay=self.weight_decay),
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
+    task: ClassVar[Task]
+
     steps: Count | None = None
-    """Updates to make. Given, it overrides --epochs."""
+    """Updates to make. None: as many as --epochs needs."""
     epochs: Count | None = None
-    """Passes over the training samples."""
+    """Passes over the training samples, unless there are --steps."""
     batch_size: Count = 256
-    """Samples per update."""
+    """Samples per update, over all devices."""
     train_size: Count | None = None
     """Train on this many samples, drawn at random from those not held out. None: on them all."""
     holdout: ProperShare = 0.1

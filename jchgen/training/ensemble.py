@@ -3,7 +3,6 @@
 An accelerator takes them all at once under `vmap`. A CPU is fastest with one on each core.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -16,14 +15,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
+from jchgen.base.devices import on_cpu
 from jchgen.base.errors import UserError
+from jchgen.base.threads import CORES
 from jchgen.data.pipeline import Round
 from jchgen.methods.interface import Loss
-from jchgen.training.config import on_cpu
 from jchgen.training.step import Objective, State, Stepper, Variables
 
 MOST_PER_ACCELERATOR = 32
-MOST_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def fit_all(
         weights = jax.device_get(state.average)
         return [(n, jax.tree.map(lambda x, i=i: x[i], weights)) for i, n in enumerate(group)]
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS) if on_cpu() else 1) as pool:
+    with ThreadPoolExecutor(CORES if on_cpu() else 1) as pool:
         try:
             for finished in as_completed([pool.submit(fit_group, group) for group in groups]):
                 yield from finished.result()

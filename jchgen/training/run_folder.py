@@ -1,29 +1,24 @@
-"""A run folder: its config, its arrays and its checkpoints. docs/formats.md gives the format."""
+"""A run folder: its config and its arrays. docs/formats.md gives the format."""
 
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import jax
 import numpy as np
-from orbax.checkpoint import v1 as ocp
 from pydantic import TypeAdapter
 
-from jchgen.base import files
+from jchgen.base import devices, files
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import as_json, differences
 from jchgen.base.version import VERSION
 from jchgen.radio.panels import Site
-from jchgen.training.config import PACING_FIELDS, TrainConfig
-from jchgen.training.run_files import CHECKPOINTS, CONFIG_FILE
+from jchgen.training.config import PACING_FIELDS, Task, TrainConfig
+from jchgen.training.run_files import CONFIG_FILE
 
 FORMAT_VERSION = 2
-KEPT_CHECKPOINTS = 2
-
-Task = Literal["site", "forecast"]
 
 
 @dataclass(frozen=True)
@@ -61,14 +56,28 @@ def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
 
 
 @contextmanager
-def claim(run: Path, task: Task, config: TrainConfig, data: dict[str, Any]) -> Iterator[None]:
-    """Hold `run` for training: a new folder, or one with the same config and data."""
-    header = RunHeader(FORMAT_VERSION, VERSION, task, as_json(config), json.loads(json.dumps(data)))
-    _refuse_other_content(run, header)  # before the lock, which would leave a file there
-    with files.exclusive(run):
-        _refuse_other_content(run, header)
-        if not (run / CONFIG_FILE).exists():
-            files.write_json(run / CONFIG_FILE, as_json(header))
+def claim(
+    run: Path, config: TrainConfig, data: dict[str, Any], fill: Callable[[], None]
+) -> Iterator[None]:
+    """Hold `run` for training: a new folder, or one with the same config and data.
+
+    `fill` writes what the task keeps there. Of several processes, only the leader calls it.
+    """
+    stored = json.loads(json.dumps(data))
+    header = RunHeader(FORMAT_VERSION, VERSION, config.task, as_json(config), stored)
+
+    @contextmanager
+    def held() -> Iterator[None]:
+        _refuse_other_content(run, header)  # before the lock, which would leave a file there
+        with files.exclusive(run):
+            _refuse_other_content(run, header)
+            if not (run / CONFIG_FILE).exists():
+                files.write_json(run / CONFIG_FILE, as_json(header))
+            fill()
+            yield
+
+    devices.training_mesh(config.batch_size)  # refuses a batch that cannot be shared out
+    with devices.team().led(held()):
         yield
 
 
@@ -86,44 +95,4 @@ def _refuse_other_content(run: Path, header: RunHeader) -> None:
         if difference := next(differences(old, new), None):
             raise UserError(
                 f"{run} holds a run with another {what}: {difference}. Choose another --workdir."
-            )
-
-
-class Checkpoints:
-    """The `weights` that sampling needs, apart from the `training` state that resuming adds."""
-
-    def __init__(self, run: Path) -> None:
-        self._folder = (run / CHECKPOINTS).resolve()
-
-    def latest_step(self) -> int | None:
-        # Orbax gives a checkpoint its bare number only once it is whole.
-        names = [path.name for path in self._folder.glob("*")]
-        return max((int(name) for name in names if name.isdecimal()), default=None)
-
-    def load(self, step: int, shapes: dict[str, Any]) -> dict[str, Any]:
-        """The named parts of a checkpoint, on this machine's first device."""
-        device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        targets = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=device), shapes
-        )
-        path = self._folder / str(step)
-        with reading(path, "a checkpoint of this run"):
-            return {
-                name: ocp.load(path, targets[name], checkpointable_name=name) for name in shapes
-            }
-
-    def load_weights(self, shapes: Any) -> Any:
-        if (step := self.latest_step()) is None:
-            raise UserError(f"{self._folder.parent} has no checkpoint yet. Let its training go on.")
-        return self.load(step, {"weights": shapes})["weights"]
-
-    @contextmanager
-    def saver(self) -> Iterator[Callable[[int, dict[str, Any]], None]]:
-        """Saves go on in the background, and are finished when the block ends."""
-        keep = ocp.training.preservation_policies.LatestN(KEPT_CHECKPOINTS)
-        with ocp.training.Checkpointer(
-            self._folder, preservation_policy=keep, cleanup_tmp_directories=True
-        ) as checkpointer:
-            yield lambda step, parts: checkpointer.save_checkpointables_async(
-                step, parts, force=True
             )

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import NamedSharding
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jchgen.data.pipeline import Round
 from jchgen.methods.interface import Loss
-from jchgen.training.config import TrainConfig
+from jchgen.training.config import Optimizer, TrainConfig
 
 Variables = dict[str, Any]
 """Flax collections. Only "params" gets gradients."""
@@ -45,14 +46,22 @@ class Stepper:
         optimizer: optax.GradientTransformation,
         ema_decay: float = 0.0,
         seed: int = 0,
+        sharding: NamedSharding | None = None,
     ) -> None:
+        """`sharding` is the state's. Batches bring their own, and XLA sums the gradients."""
         self._objective, self._optimizer = objective, optimizer
-        self._ema_decay, self._seed = ema_decay, seed
+        self._ema_decay, self._seed, self._sharding = ema_decay, seed, sharding
 
     @classmethod
-    def of(cls, objective: Objective, config: TrainConfig, total_steps: int) -> "Stepper":
-        settings = config.optimizer
-        return cls(objective, settings.build(total_steps), settings.ema_decay, config.seed)
+    def of(
+        cls,
+        objective: Objective,
+        config: TrainConfig,
+        total_steps: int,
+        sharding: NamedSharding | None = None,
+    ) -> "Stepper":
+        optimizer = _adam(config.optimizer, total_steps)
+        return cls(objective, optimizer, config.optimizer.ema_decay, config.seed, sharding)
 
     def initial_state(self) -> State:
         return self.state_of(self._objective.initialise(self._key(0)))
@@ -93,7 +102,24 @@ class Stepper:
             earlier = {name: state.average[name] for name in learned}
             average = variables | optax.incremental_update(learned, earlier, 1 - decay)
         figures = {"loss": value, **figures, "gradient_norm": optax.tree.norm(gradient)}
-        return State(step, variables, average, optimizer), figures
+        result = State(step, variables, average, optimizer), figures
+        return (
+            jax.lax.with_sharding_constraint(result, self._sharding) if self._sharding else result
+        )
 
     def _key(self, step: int | Int[Array, ""]) -> PRNGKeyArray:
         return jax.random.fold_in(jax.random.key(self._seed), step)
+
+
+def _adam(settings: Optimizer, steps: int) -> optax.GradientTransformation:
+    rate = optax.warmup_cosine_decay_schedule(
+        init_value=0.0,
+        peak_value=settings.learning_rate,
+        warmup_steps=int(settings.warmup * steps),
+        decay_steps=steps,
+        end_value=settings.learning_rate if settings.decay == "none" else 0.0,
+    )
+    return optax.chain(
+        optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity(),
+        optax.adamw(rate, b2=settings.beta2, weight_decay=settings.weight_decay),
+    )

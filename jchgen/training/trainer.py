@@ -10,16 +10,21 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
+from jchgen.base import devices
 from jchgen.base.console import duration, note, progress
 from jchgen.base.errors import UserError
+from jchgen.base.team import Team
 from jchgen.data.pipeline import ROUND_STEPS, Feed, NoFeed
-from jchgen.training.config import TrainConfig, on_cpu
+from jchgen.training.checkpoints import Checkpoints
+from jchgen.training.config import TrainConfig
 from jchgen.training.log import MetricsLog
-from jchgen.training.run_folder import Checkpoints
 from jchgen.training.step import Figures, Objective, State, Stepper
 
 SECONDS_TO_ESTIMATE = 1.0
+
+Record = Callable[[int, Any], None]
 
 
 def fit(
@@ -30,25 +35,32 @@ def fit(
     run: Path,
     advice: str = "",
 ) -> None:
-    """Train in the claimed folder `run`, from its latest checkpoint up to `total_steps`."""
+    """Train in the claimed folder `run`, from its latest checkpoint up to `total_steps`.
+
+    All processes of a job make the same calls and hold the same state. The leader records it.
+    """
+    team, mesh = devices.team(), devices.training_mesh(config.batch_size)
     checkpoints = Checkpoints(run)
-    first_step = checkpoints.latest_step() or 0
-    stepper = Stepper.of(objective, config, total_steps)
-    state = _restore(stepper, checkpoints, first_step)
+    stepper = Stepper.of(objective, config, total_steps, devices.whole_on(mesh))
+    with team.together():
+        first_step, parts = checkpoints.load_newest_sound(
+            lambda: _as_parts(jax.eval_shape(stepper.initial_state))
+        )
     if first_step >= total_steps:
         note(f"{run} is already trained.")
         return
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(state.variables["params"]))
-    start = f"Resuming at step {first_step:,} of" if first_step else "Training for"
-    device = jax.devices()[0].device_kind
-    note(f"{start} {total_steps:,} steps: {parameters:,} parameters on {device}. {advice}".strip())
+    if parts:
+        state = State(average=parts["weights"], **parts["training"])
+        state = devices.from_host(state, devices.whole_on(mesh))
+    else:
+        state = jax.jit(stepper.initial_state, out_shardings=devices.whole_on(mesh))()
+    _announce(state, first_step, total_steps, mesh, advice)
 
-    per_dispatch = config.steps_per_dispatch or (1 if on_cpu() else ROUND_STEPS)
+    per_dispatch = config.steps_per_dispatch or (1 if devices.on_cpu() else ROUND_STEPS)
     validation_steps = _validation_steps(total_steps, config.validations)
     with (
-        checkpoints.saver() as save,
-        closing(MetricsLog(run, first_step)) as log,
-        closing(feed.rounds(first_step // feed.steps)) as rounds,
+        _records(checkpoints, run, first_step, team) as (save, log),
+        closing(feed.rounds(first_step // feed.steps, mesh)) as rounds,
         progress("training", total_steps, first_step) as bar,
         _deferred_signals() as interrupted,
     ):
@@ -62,7 +74,10 @@ def fit(
             state, figures = stepper.advance(state, batches, steps)
             step += steps
             if step % feed.steps == 0 and step < total_steps:
+                asked = time.monotonic()
                 batches = next(rounds)  # while the device works
+                if figures["loss"].is_ready():
+                    window.waited += time.monotonic() - asked
             figures = jax.device_get(figures)
             _require_finite(figures, step, checkpoints)
             seconds = time.monotonic() - started
@@ -73,23 +88,51 @@ def fit(
                 note(f"Expected time: {duration(pace * (total_steps - step))}.")
             busy_seconds += seconds
 
-            if step % ROUND_STEPS == 0 or step == total_steps:
-                log.write(step, window.close())
-            if objective.calibrate and step == total_steps:
-                state = state._replace(average=objective.calibrate(state.average))
-            if objective.validate and step in validation_steps and not interrupted():
-                scores = objective.validate(state.average)
-                log.write(step, {f"validation/{name}": value for name, value in scores.items()})
+            last, stop = step == total_steps, team.anyone(interrupted())
+            if step % ROUND_STEPS == 0 or last:
+                log(step, window.close())
+            if last:
+                state = jax.device_get(state)
+                _require_finite(state.average, step, checkpoints)
+                if objective.calibrate:
+                    state = state._replace(average=objective.calibrate(state.average))
+            if objective.validate and step in validation_steps and not stop:
+                scores = objective.validate(jax.device_get(state.average))
+                log(step, {f"validation/{name}": value for name, value in scores.items()})
                 listed = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
                 note(f"Step {step:,}, validation: {listed}")
-            stop = interrupted()
-            if stop or step == total_steps or started - saved_at >= config.checkpoint_seconds:
-                _require_finite(state.average, step, checkpoints)
-                save(step, _as_parts(state))
+            if stop or last or started - saved_at >= config.checkpoint_seconds:
+                # A copy, as the next update overwrites the state while this is being written.
+                parts = jax.tree.map(np.array, _as_parts(state))
+                _require_finite(parts, step, checkpoints)
+                save(step, parts)
                 saved_at = time.monotonic()
-            if stop and step < total_steps:
+            if stop and not last:
                 note(f"Saving step {step:,}. Run the same command to resume.")
                 raise KeyboardInterrupt
+
+
+def _announce(state: State, first_step: int, total_steps: int, mesh: Mesh, advice: str) -> None:
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(state.variables["params"]))
+    start = f"Resuming at step {first_step:,} of" if first_step else "Training for"
+    where = mesh.devices[0].device_kind
+    if jax.device_count() > 1:
+        where = f"{mesh.size} of {jax.device_count()} devices ({where})"
+    if mesh.size < jax.device_count():
+        advice += " A --batch-size that the devices divide would use them all."
+    note(f"{start} {total_steps:,} steps: {parameters:,} parameters on {where}. {advice}".strip())
+
+
+@contextmanager
+def _records(
+    checkpoints: Checkpoints, run: Path, first_step: int, team: Team
+) -> Iterator[tuple[Record, Record]]:
+    """The functions that save a step's checkpoint and log its figures."""
+    if not team.leads:
+        yield (lambda *_: None), (lambda *_: None)
+        return
+    with checkpoints.saver(first_step) as save, closing(MetricsLog(run, first_step)) as log:
+        yield save, log.write
 
 
 class _Window:
@@ -98,6 +141,8 @@ class _Window:
     def __init__(self) -> None:
         self._figures: list[Figures] = []
         self._seconds = 0.0
+        self.waited = 0.0
+        """Seconds spent fetching batches that came only after the device had finished."""
 
     def add(self, figures: Figures, seconds: float) -> None:
         self._figures.append(figures)
@@ -107,20 +152,14 @@ class _Window:
         steps = jax.tree.map(lambda *parts: np.concatenate(parts), *self._figures)
         means = {name: float(values.mean()) for name, values in steps.items()}
         means["steps_per_second"] = len(steps["loss"]) / self._seconds
-        self._figures, self._seconds = [], 0.0
+        means["input_wait"] = self.waited / self._seconds
+        self._figures, self._seconds, self.waited = [], 0.0, 0.0
         return means
 
 
 def _as_parts(state: State) -> dict[str, Any]:
     training = {"step": state.step, "variables": state.variables, "optimizer": state.optimizer}
     return {"weights": state.average, "training": training}
-
-
-def _restore(stepper: Stepper, checkpoints: Checkpoints, step: int) -> State:
-    if step == 0:
-        return jax.jit(stepper.initial_state)()
-    parts = checkpoints.load(step, _as_parts(jax.eval_shape(stepper.initial_state)))
-    return State(average=parts["weights"], **parts["training"])
 
 
 def _validation_steps(total_steps: int, count: int) -> set[int]:
@@ -131,7 +170,7 @@ def _validation_steps(total_steps: int, count: int) -> set[int]:
 
 def _require_finite(arrays: Any, step: int, checkpoints: Checkpoints) -> None:
     if not all(np.isfinite(values).all() for values in jax.tree.leaves(arrays)):
-        kept = checkpoints.latest_step()
+        kept = next(iter(checkpoints.steps()), None)
         raise UserError(
             f"Training diverged by step {step:,}: the loss or the weights are not finite. "
             + (f"The checkpoint of step {kept:,} is kept. " if kept else "")

@@ -29,7 +29,7 @@ def test_the_module_form_trains_a_config_file_on_the_built_in_site(tmp_path):
 def test_every_output_format_holds_what_python_gives(
     jchgen_command, site_run, site_file, monkeypatch
 ):
-    monkeypatch.setattr("jchgen.site.synthesis.SHARD_BYTES", 40_000)
+    monkeypatch.setattr("jchgen.data.outputs.SHARD_BYTES", 40_000)
     positions = np.load(site_file)["positions"]
     expected = jchgen.load(site_run).sample(positions, draws=3, seed=7)
     for out in ("out.npz", "out.mat", "out"):

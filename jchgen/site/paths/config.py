@@ -1,16 +1,27 @@
-"""The settings of a run of the path model."""
+"""The settings of a run of the path model. Without JAX, so that `train --help` is quick."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
+from tyro.conf import Suppress
 
-from jchgen.nets.path_net import PathNet
+from jchgen.base.settings import Count
 from jchgen.training.config import TrainConfig
+
+
+@dataclass(frozen=True)
+class PathNet:
+    kind: Suppress[Literal["paths"]] = field(default="paths", kw_only=True)
+
+    width: Count = 32
+    """Features per layer."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PathConfig(TrainConfig):
+    task = "site"
+
     network: PathNet = field(default_factory=PathNet)
     paths: Annotated[int, Ge(1), Le(64)] = 8
     """Plane waves that each training channel is split into. The rest of it is kept whole."""

@@ -12,11 +12,11 @@ from jaxtyping import Array, Complex, Float, Key, PRNGKeyArray
 
 from jchgen.data.arrays import open_arrays
 from jchgen.data.npz import read_arrays
-from jchgen.nets.path_net import PathNet
+from jchgen.nets.path_net import PathModule
 from jchgen.radio.panels import Site
 from jchgen.site.paths import mixing
 from jchgen.site.paths.atlas import Users
-from jchgen.site.paths.config import PathConfig
+from jchgen.site.paths.config import PathConfig, PathNet
 from jchgen.site.paths.lookup import Lookup
 from jchgen.site.paths.sources import Sources
 from jchgen.training.run_folder import write_arrays
@@ -51,11 +51,11 @@ def initial_variables(config: PathConfig, key: PRNGKeyArray) -> Variables:
         arrays = {name: array.whole() for name, array in open_arrays(PRIOR).items()}
         return unflatten_dict(arrays, sep="/")
     features = (jnp.zeros((1, n)) for n in (mixing.NEIGHBOUR_FEATURES, mixing.PATH_FEATURES))
-    return dict(config.network.build().init(key, *features))
+    return dict(PathModule(config.network.width).init(key, *features))
 
 
 def heads(config: PathConfig, variables: Variables) -> tuple[mixing.Head, mixing.Head]:
-    apply: Any = partial(config.network.build().apply, variables)
+    apply: Any = partial(PathModule(config.network.width).apply, variables)
     return partial(apply, method="neighbours"), partial(apply, method="paths")
 
 
@@ -73,7 +73,7 @@ class PathGenerator:
         return initial_variables(self._config, key)
 
     def prepare(self, variables: Variables) -> tuple[Variables, Atlas]:
-        return jax.device_put((variables, self.atlas))
+        return variables, self.atlas
 
     def channels(
         self,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from jchgen.base.console import note
-from jchgen.data.dataset import Dataset, row_count, take
+from jchgen.data.dataset import row_count, take
 from jchgen.data.pipeline import Feed, Index
 from jchgen.data.split import Rows
 from jchgen.site.paths.atlas import survey
@@ -47,9 +47,7 @@ def lesson(
     )
     checked = max(int(CHECK_SHARE * row_count(samples)), 1)
     prepare = partial(examples, atlas.users, atlas.sources, config.neighbours, True)
-    taught = Index(
-        Dataset.in_memory("examples", index.dataset.info, take(samples, np.s_[checked:]))
-    )
-    feed = Feed(taught, np.arange(len(taught.usable)), prepare, config.batch_size, config.seed)
+    site, taught = index.dataset.info, take(samples, np.s_[checked:])
+    feed = Feed.of_arrays(site, taught, prepare, config.batch_size, config.seed)
     checks = prepare(take(samples, np.s_[:checked]))
-    return objective(config, index.dataset.info, checks), feed, len(taught.usable)
+    return objective(config, site, checks), feed, row_count(taught)

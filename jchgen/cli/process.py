@@ -1,0 +1,48 @@
+"""What the command sets for its whole process. As a library, jchgen leaves all this alone."""
+
+import importlib.util
+import os
+import signal
+from pathlib import Path
+
+from jchgen.base.console import note
+from jchgen.base.errors import install_command
+
+CACHE_BYTES = 2**30
+DEVICE_FILES = Path("/dev")
+
+
+def set_up() -> None:
+    # A scheduler's stop then clears partial files away, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        _keep_compiled_programs()
+
+
+def mention_unused_gpu() -> None:
+    has_gpu = any(DEVICE_FILES.glob("nvidia[0-9]*"))
+    if (
+        has_gpu
+        and not importlib.util.find_spec("jax_plugins")
+        and "JAX_PLATFORMS" not in os.environ
+    ):
+        note(f"This machine has a GPU, but its jax runs only on the CPU. {install_command('cuda')}")
+
+
+def _keep_compiled_programs() -> None:
+    """Through the environment, which JAX reads if a command imports it."""
+    import platformdirs
+
+    folder = platformdirs.user_cache_path("jchgen")
+    try:
+        # Private, as programs hold parts of the user's data, and are run when they are loaded.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # JAX stamps an entry once it is whole, and stops caching if one has no stamp.
+        for entry in folder.glob("*-cache"):
+            if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                entry.unlink(missing_ok=True)
+    except OSError:  # batch jobs often have no home to write to
+        return
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")

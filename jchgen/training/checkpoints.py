@@ -1,0 +1,120 @@
+"""A run's checkpoints: `weights` for sampling, and the `training` state that resuming adds.
+
+Every process holds whole weights, so each reads on its own, and only the leader writes.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from jchgen.base.console import note
+from jchgen.base.errors import UserError, first_line, out_of_memory
+from jchgen.base.hashing import fingerprint
+from jchgen.training.run_files import CHECKPOINTS
+
+KEPT_CHECKPOINTS = 2
+
+Parts = dict[str, Any]
+
+
+class Checkpoints:
+    def __init__(self, run: Path) -> None:
+        self._run, self._folder = run, (run / CHECKPOINTS).resolve()
+
+    def steps(self) -> list[int]:
+        """The newest first. Orbax gives a checkpoint its bare number only once it is whole."""
+        names = [path.name for path in self._folder.glob("*")]
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+    def load_weights(self, shapes: Any) -> Any:
+        """Never those of an earlier checkpoint, which would pass for the finished model."""
+        if not (steps := self.steps()):
+            raise UserError(f"{self._run} has no checkpoint yet. Let its training go on.")
+        return self._load(steps[0], {"weights": shapes})["weights"]
+
+    def load_newest_sound(self, get_shapes: Callable[[], Parts]) -> tuple[int, Parts | None]:
+        """The step to resume at, and its parts as NumPy arrays."""
+        if not (steps := self.steps()):
+            return 0, None
+        shapes = get_shapes()
+        for step in steps[:-1]:
+            try:
+                return step, self._load(step, shapes)
+            except UserError:
+                note(f"The checkpoint of step {step:,} is damaged. Trying the one before it.")
+        return steps[-1], self._load(steps[-1], shapes)
+
+    @contextmanager
+    def saver(self, first_step: int) -> Iterator[Callable[[int, Parts], None]]:
+        """Saves go on in the background, and are finished when the block ends."""
+        for step in self.steps():
+            if step > first_step:
+                aside = tempfile.mkdtemp(prefix=f"damaged-{step}-", dir=self._run)
+                (self._folder / str(step)).rename(Path(aside, str(step)))
+
+        def save(step: int, parts: Parts) -> None:
+            hashes: Any = {name: fingerprint(jax.tree.leaves(x)) for name, x in parts.items()}
+            with self._writing():
+                checkpointer.save_checkpointables_async(
+                    step, parts, force=True, custom_metadata=hashes
+                )
+
+        with _unaccompanied():
+            keep = ocp.training.preservation_policies.LatestN(KEPT_CHECKPOINTS)
+            checkpointer = ocp.training.Checkpointer(
+                self._folder, preservation_policy=keep, cleanup_tmp_directories=True
+            )
+            try:
+                yield save
+            finally:
+                with self._writing():
+                    checkpointer.wait()
+                    checkpointer.close()
+
+    def _load(self, step: int, shapes: Parts) -> Parts:
+        path = self._folder / str(step)
+        targets = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
+        try:
+            with _unaccompanied():
+                hashes: Any = ocp.checkpointables_metadata(path).custom_metadata or {}
+                parts = {n: ocp.load(path, targets[n], checkpointable_name=n) for n in shapes}
+            # Orbax has no checksum of the values.
+            for name in parts.keys() & hashes.keys():
+                if fingerprint(jax.tree.leaves(parts[name])) != hashes[name]:
+                    raise ValueError(f"its {name} are not what was saved")
+        except Exception as error:
+            if out_of_memory(error):
+                raise
+            remedy = "run its training again, which goes on from the one before"
+            if step == min(self.steps()):
+                remedy = f"remove {self._folder} and train from the start"
+            raise UserError(
+                f"{path} is damaged ({first_line(error)}). Restore it, or {remedy}."
+            ) from error
+        return parts
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OSError) as error:  # TensorStore's type for a full disk is the first
+            raise OSError(
+                f"{self._folder}: a checkpoint cannot be written ({first_line(error)}). "
+                "Earlier ones are kept. Make room, and run the command again."
+            ) from error
+
+
+def _unaccompanied() -> Any:
+    """Orbax would otherwise wait for all processes of the job."""
+    context, me = ocp.Context(), jax.process_index()
+    if jax.process_count() > 1:
+        context.multiprocessing.primary_host = me
+        context.multiprocessing.active_processes = {me}
+        context.multiprocessing.barrier_sync_key_prefix = f"process{me}"
+    return context
