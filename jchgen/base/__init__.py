@@ -1,1 +1,1 @@
-"""Errors, settings, safe file writes and the console: what every other package needs."""
+"""Errors, settings, safe writes, the console and devices: what every other package needs."""

@@ -26,6 +26,8 @@ class Arguments(Generic[Settings]):
     Run it again to resume.
 
     Example: jchgen downstream compression runs/200 runs/1000 --out runs/compression
+
+    Example: jchgen downstream alignment runs/200 --probes 4 16 --out runs/alignment
     """
 
     runs: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="RUN...")]

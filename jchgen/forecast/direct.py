@@ -77,7 +77,7 @@ class DirectConfig(ForecastConfig):
         return mean + jax.vmap(draw, in_axes=1, out_axes=1)(keys)
 
     def activations(self, cells: int, draws: int) -> int:
-        return cells * self.network.bins * (8 * self.grids + 2 * draws)
+        return cells * self.network.bins * (16 * self.grids + 2 * draws)
 
     def too_fast(self, history: Frames) -> Bool[Array, " batch"]:
         frames, cells = history.shape[1], history[0, 0].size

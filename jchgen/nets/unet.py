@@ -12,7 +12,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 from tyro.conf import Suppress
 
+from jchgen.base.devices import on_cpu
 from jchgen.base.settings import Count
+from jchgen.nets import winograd
 
 Image = Float[Array, "batch height width features"]
 
@@ -20,6 +22,8 @@ Image = Float[Array, "batch height width features"]
 EPSILON = 1e-5
 MOMENTUM = 0.9
 KERNEL_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+# The wide layers at full resolution, which are four fifths of the work.
+TILED_LAYERS = ("stem_1", "down1_0", "down1_1", "up2_0", "up2_1", "up2_2", "up2_3", "head")
 gelu = partial(nn.gelu, approximate=False)
 
 
@@ -46,7 +50,19 @@ class UNet:
             gain = params.pop((*norm, "scale")) / (statistics[*norm, "var"] + EPSILON) ** 0.5
             offset = params.pop((*norm, "bias")) - gain * statistics[*norm, "mean"]
             params[kernel], params[bias] = params[kernel] * gain, params[bias] * gain + offset
-        return UNetModule(self.width, dtype, folded=True), {"params": unflatten_dict(params)}
+        if tiled := on_cpu() and dtype == jnp.float32:
+            for path in params:
+                if path[0] in TILED_LAYERS and path[-1] == "kernel":
+                    params[path] = winograd.transformed(params[path])
+        module = UNetModule(self.width, dtype, folded=True, tiled=tiled)
+        return module, {"params": unflatten_dict(params)}
+
+
+def _conv(features: int, dtype: Any, name: str, tiled: bool = False) -> nn.Conv:
+    conv = partial(nn.Conv, features, dtype=dtype, kernel_init=KERNEL_INIT, name=name)
+    if tiled:
+        return conv((winograd.PATCH, winograd.PATCH), conv_general_dilated=winograd.convolve)
+    return conv((3, 3))
 
 
 class ConvUnit(nn.Module):
@@ -55,13 +71,12 @@ class ConvUnit(nn.Module):
     features: int
     dtype: Any
     folded: bool
+    tiled: bool
     training: bool
 
     @nn.compact
     def __call__(self, x: Image) -> Image:
-        x = nn.Conv(self.features, (3, 3), dtype=self.dtype, kernel_init=KERNEL_INIT, name="conv")(
-            x
-        )
+        x = _conv(self.features, self.dtype, "conv", self.tiled and self.name in TILED_LAYERS)(x)
         if not self.folded:
             norm = partial(nn.BatchNorm, momentum=MOMENTUM, epsilon=EPSILON, dtype=self.dtype)
             x = norm(use_running_average=not self.training, name="norm")(x)
@@ -91,6 +106,7 @@ class UNetModule(nn.Module):
     width: int
     dtype: Any
     folded: bool = False
+    tiled: bool = False
 
     @nn.compact
     def __call__(
@@ -101,8 +117,9 @@ class UNetModule(nn.Module):
         training: bool = False,
     ) -> Image:
         w, dtype = self.width, self.dtype
-        unit = partial(ConvUnit, dtype=dtype, folded=self.folded, training=training)
-        conv = partial(nn.Conv, kernel_size=(3, 3), dtype=dtype, kernel_init=KERNEL_INIT)
+        unit = partial(
+            ConvUnit, dtype=dtype, folded=self.folded, tiled=self.tiled, training=training
+        )
         group_norm = partial(nn.GroupNorm, 8, epsilon=EPSILON, dtype=dtype)
 
         def units(x: Image, count: int, features: int, name: str) -> Image:
@@ -129,8 +146,8 @@ class UNetModule(nn.Module):
             x = jnp.concatenate([scale * x + shift, skip], axis=-1)  # eq. 6
             x = units(Upsample(w, (2, 2), dtype, name=name)(x), 4, w, name)
 
-        x = conv(w, name="head")(jnp.concatenate([x, stem], axis=-1))
-        x = conv(planes, name="output")(nn.relu(group_norm(name="head_norm")(x)))
+        x = _conv(w, dtype, "head", self.tiled)(jnp.concatenate([x, stem], axis=-1))
+        x = _conv(planes, dtype, "output")(nn.relu(group_norm(name="head_norm")(x)))
         return x[:, :height, :width].astype(jnp.float32)
 
     def _embed(self, values: Float[Array, "batch inputs"], features: int, name: str) -> Image:

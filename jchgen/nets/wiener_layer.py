@@ -22,6 +22,8 @@ Coefficients = Float[Array, "*cells 2 rank"]
 PerCell = Float[Array, "*cells 1"]
 
 SPARE_RANK = 5
+# XLA takes far longer to compile and run a larger elimination than its two halves.
+MOST_UNROLLED = 14
 # The least noise, relative to the signal. It keeps the factorisation within float32.
 LOADING = 3e-4
 
@@ -67,16 +69,14 @@ class Wiener:
 
     @classmethod
     def factorise(cls, band: Band, spectrum: Spectrum, noise: PerCell) -> "Wiener":
-        spectrum, identity = jax.lax.stop_gradient(spectrum), np.eye(band.rank, dtype=np.float32)
+        spectrum, rank = jax.lax.stop_gradient(spectrum), band.rank
         noise += LOADING * total(spectrum)
-        outer = (band.atoms[:, None] * band.atoms).reshape(band.rank**2, -1)
-        covariance = exact_product(spectrum, outer.T).reshape(*noise.shape[:-1], *identity.shape)
-        covariance += noise[..., None] * identity
-        factor = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
-        whitener = jax.lax.linalg.triangular_solve(
-            factor, jnp.broadcast_to(identity, factor.shape), left_side=True, lower=True
-        )
-        return cls(band, spectrum, noise, whitener)
+        outer = (band.atoms[:, None] * band.atoms).reshape(rank**2, -1)
+        parts = np.column_stack([outer, np.eye(rank, dtype=np.float32).ravel()])
+        powers = jnp.concatenate([spectrum, noise], axis=-1).reshape(-1, parts.shape[1])
+        covariance = exact_product(parts, powers.T).reshape(rank, rank, -1)
+        whitener = jnp.moveaxis(_inverse_cholesky(covariance), -1, 0)
+        return cls(band, spectrum, noise, whitener.reshape(*noise.shape[:-1], rank, rank))
 
     def correlate(self, x: Coefficients) -> Amplitudes:
         """AᵀR⁻¹x. Times the spectrum, it is the posterior mean of the amplitudes."""
@@ -113,6 +113,29 @@ def total(values: Float[Array, "*cells n"]) -> PerCell:
 def dot(a: Float[Array, "*cells 2 n"], b: Float[Array, "*cells 2 n"]) -> Float[Array, "*cells n"]:
     """Re(a·b*)."""
     return a[..., 0, :] * b[..., 0, :] + a[..., 1, :] * b[..., 1, :]
+
+
+def _inverse_cholesky(matrices: Float[Array, "rank rank cells"]) -> Float[Array, "rank rank cells"]:
+    """L⁻¹ for R = L·Lᵀ, by elimination. Its columns take the place of those that R is cleared of.
+
+    All cells take each step together. LAPACK takes them one by one, and jaxlib's calls of it
+    deadlock if they come from as many threads or CPU devices as there are cores.
+    """
+    if (rank := len(matrices)) > MOST_UNROLLED:
+        times, half = partial(jnp.einsum, precision="highest"), rank // 2
+        first = _inverse_cholesky(matrices[:half, :half])
+        below = times("ikc,jkc->ijc", matrices[half:, :half], first)
+        second = _inverse_cholesky(matrices[half:, half:] - times("ikc,jkc->ijc", below, below))
+        corner = -times("ikc,kjc->ijc", second, times("ikc,kjc->ijc", below, first))
+        top = jnp.pad(first, ((0, 0), (0, rank - half), (0, 0)))
+        return jnp.concatenate([top, jnp.concatenate([corner, second], axis=1)])
+    index, rest, rows = np.arange(rank)[:, None], matrices, []
+    for k in range(rank):
+        row = jnp.where(index == k, 1, rest[0]) / jnp.sqrt(rest[0, k])
+        rows.append(jnp.where(index <= k, row, 0))
+        # What is left of R is symmetric, so this row also holds the pivot's column.
+        rest = jnp.where(index == k, 0, rest[1:]) - row[k + 1 :, None] * row
+    return jnp.stack(rows)
 
 
 def _slepian(frames: int, band: float) -> Complex[np.ndarray, "order frames"]:

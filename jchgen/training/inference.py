@@ -45,7 +45,7 @@ def in_batches(
     One batch keeps only about one core of a CPU busy, so each core takes its own.
     """
     size = largest
-    while size > 1 and total <= size // 4:
+    while size > 1 and total <= max(size // 4, 1):
         size = max(size // BATCH_SIZE_RATIO, 1)
 
     def batch(start: int) -> Any:

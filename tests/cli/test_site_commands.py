@@ -168,3 +168,10 @@ def test_a_mistake_gets_a_short_message(refusal, site_run, command, message):
     text = refusal(*(site_run if word == "RUN" else word for word in command.split()))
     assert message in text
     assert len(text.splitlines()) <= 12
+
+
+def test_an_input_is_never_replaced(refusal, site_run, site_file):
+    shutil.copy(site_file, "mine.npz")
+    flags = "mine.npz", "--out", "mine.npz", "--overwrite"
+    assert "an input as well" in refusal("sample", site_run, "--positions", *flags)
+    assert "an input as well" in refusal("predict", "pretrained", "--history", *flags)

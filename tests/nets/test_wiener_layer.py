@@ -47,6 +47,15 @@ def test_draws_have_the_posterior_covariance(wiener):
     np.testing.assert_allclose(responses.T @ responses.conj(), expected, rtol=0.02)
 
 
+@pytest.mark.parametrize("history", [4, 30, 60])
+def test_the_whitener_inverts_the_cholesky_factor(history):
+    band, noise = Band(0.15, BINS, history, HORIZON), jnp.full((1, 1), 0.05)
+    wiener = jax.jit(Wiener.factorise, static_argnums=0)(band, SPECTRUM[None], noise)
+    covariance = (band.atoms * SPECTRUM) @ band.atoms.T + wiener.noise[0, 0] * np.eye(band.rank)
+    expected = np.linalg.inv(np.linalg.cholesky(np.asarray(covariance, float)))
+    np.testing.assert_allclose(wiener.whitener[0], expected, atol=1e-3)
+
+
 def test_noise_is_measured_outside_the_band():
     noise = RNG.normal(size=(2000, HISTORY, 2)) @ [0.1, 0.1j]
     _, estimate = BAND.project(jnp.asarray(noise + 3 * np.exp(0.7j * np.arange(HISTORY))))

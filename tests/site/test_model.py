@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -93,3 +95,12 @@ def test_the_papers_configs_learn_at_a_small_width(tmp_path, site, make_samples,
     channels = jchgen.load(tmp_path).sample(test["positions"], steps=10)
     at_other_positions = cosine(site, test["channels"], channels[::-1])
     assert cosine(site, test["channels"], channels) > at_other_positions + 0.1
+
+
+def test_batches_are_the_rows_of_sample_and_stay_on_the_device(site_run):
+    model = jchgen.load(site_run)
+    batches = list(itertools.islice(model.batches(8, seed=2, first=5), 3))
+    assert all(isinstance(channels, jax.Array) for channels, _ in batches)
+    channels, positions = map(np.concatenate, zip(*batches, strict=True))
+    np.testing.assert_array_equal(positions, model.draw_positions(29, seed=2)[5:])
+    np.testing.assert_allclose(channels, model.sample(positions, seed=2, first=5), atol=1e-8)

@@ -89,7 +89,10 @@ class PathGenerator:
         lot, turn = (noise[:, -1, 0] + 1) / 2, np.pi * noise[:, -1, 1]
 
         rows = lookup.near(local)
-        view = mixing.view(of_neighbours, sources, local, jax.tree.map(lambda x: x[rows], users))
+        # The view takes only each user's strongest path, and XLA would gather them all.
+        strongest = users._replace(source=users.source[:, :1], traits=users.traits[:, :1])
+        near = jax.tree.map(lambda x: x[rows], strongest)
+        view = mixing.view(of_neighbours, sources, local, near)
         passed = jnp.cumsum(jnp.exp(view.log_weights), axis=1)[:, :-1] < lot[:, None]
         chosen = jnp.arange(len(local)), passed.sum(axis=1)
         user = jax.tree.map(lambda x: x[rows[chosen]], users)

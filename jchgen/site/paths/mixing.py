@@ -166,9 +166,14 @@ def channels(
     ue, bs = responses(site, jnp.concatenate([frequencies, turn], axis=1))
     left = (user.amplitudes * factor[..., None])[..., None] * ue[:, :-1, None]
     rest = user.rest * (factor[:, :1] * ue[:, -1])[:, None, :, None] * bs[:, -1, None, None]
-    total = rest + jnp.einsum("nlpu,nlb->npub", left, bs[:, :-1], precision="highest")
-    power = jnp.mean(total.real**2 + total.imag**2, axis=(1, 2, 3), keepdims=True)
-    return from_pairs(site, total * jax.lax.rsqrt(power + 1e-20))
+    # In real parts, and path by path: XLA vectorises neither complex nor tiny matrix products.
+    real, imag = rest.real, rest.imag
+    for path in range(left.shape[1]):
+        a, b = left[:, path, :, :, None], bs[:, path, None, None]
+        real += a.real * b.real - a.imag * b.imag
+        imag += a.real * b.imag + a.imag * b.real
+    unit = jax.lax.rsqrt(jnp.mean(real**2 + imag**2, axis=(1, 2, 3), keepdims=True) + 1e-20)
+    return from_pairs(site, jax.lax.complex(real * unit, imag * unit))
 
 
 def _length(vectors: Float[Array, "*batch axes"]) -> Float[Array, "*batch"]:
