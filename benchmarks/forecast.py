@@ -1,98 +1,73 @@
-"""Predictors: latency for one user, as in the paper's table V, beside its network in PyTorch.
-
-    python -m benchmarks.forecast --out runs/benchmarks/forecast.json
-
-The paper's networks have random weights, which does not change the time.
-"""
+"""Every predictor, beside the paper's network in PyTorch. The paper's have random weights."""
 
 import importlib
-from collections.abc import Callable
+import itertools
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import jax
-import tyro
+import numpy as np
 
 import jchgen
-from benchmarks.timing import Results, median_seconds
-from jchgen.forecast.model import initial_variables
+from benchmarks.results import Results
+from benchmarks.timing import profile, timed
+from jchgen.base.devices import on_cpu
+from jchgen.forecast.model import ForecastModel, initial_variables
 from jchgen.forecast.rollout import RolloutConfig, Sizes
 from jchgen.tasks import load_config
-from jchgen.training.config import on_cpu
 
 GRID = (16, 16)
 
 
-def main(
-    out: Path,
-    widths: tuple[int, ...] = (24, 32, 48),
-    diffusion_steps: tuple[int, ...] = (3, 50),
-    torch: bool = True,
-) -> None:
-    results = Results(out)
+def run(results: Results, torch: bool) -> None:
     _fast(results)
-    for width in widths:
+    for width in (24, 48, 32):
         config = replace(load_config("forecast_meanflow"), network=Sizes(width))
-        _rollout(results, f"MeanFlow, width {width}", config, [1])
-    _rollout(results, "diffusion, width 32", load_config("forecast_diffusion"), diffusion_steps)
-    if torch:
+        _rollout(results, f"forecast_meanflow, width {width}", config, parts=width == 32)
+    for compiled in (False, True) if torch else ():
         peer = importlib.import_module("benchmarks.torch_forecast")
-        for compiled in (False, True):
-            rival, seconds = peer.torch_tools.name(compiled), peer.frame_seconds(compiled)
-            results.add("MeanFlow, width 32", rival, frame_ms=1e3 * seconds)
-
-
-def _cost(function: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
-    """Milliseconds, and GFLOP by XLA's count, which takes a loop's body once."""
-    lowered = jax.jit(function).lower(*arguments)
-    seconds = median_seconds(partial(lowered.compile(), *arguments), 1.0)
-    return 1e3 * seconds, lowered.cost_analysis()["flops"] / 1e9
+        work = "forecast_meanflow, width 32, a frame"
+        results.add(work, peer.torch_tools.name(compiled), **peer.time_frame(compiled))
+    _rollout(results, "forecast_diffusion, 3 steps", load_config("forecast_diffusion"))
 
 
 def _fast(results: Results) -> None:
-    model, key = jchgen.load("pretrained"), jax.random.key(0)
-    batch = 64 if on_cpu() else 4096
-    histories = model.config.synthetic.held_out("test", batch, model.config.history)
+    model, key, many = jchgen.load("pretrained"), jax.random.key(0), 64 if on_cpu() else 4096
+    histories = model.config.synthetic.held_out("test", many, model.config.history)
     for draws in (1, 30):
-        ms, gflop = _cost(partial(model.generate, draws=draws), key, jax.device_put(histories[:1]))
-        seconds = median_seconds(partial(model.predict, histories, draws=draws))
-        label = f"jchgen, {draws} draw(s)"
-        results.add("forecast_fast", label, horizon_ms=ms, gflop=gflop, per_second=batch / seconds)
-    stream, frames = model.stream(), iter(model.config.synthetic.held_out("test", 1, 5000)[0])
-    seconds = median_seconds(lambda: stream.push(next(frames)), 1.0, warm_ups=model.config.history)
-    results.add("forecast_fast", "jchgen, stream to NumPy", horizon_ms=1e3 * seconds)
+        name, generate = f"forecast_fast, {draws} draw(s)", partial(model.generate, draws=draws)
+        for batch in (1,) if on_cpu() else (1, 256):
+            figures = profile(results, generate, key, histories[:batch], batch=batch)
+            results.add(f"{name}, on the device", **figures)
+        predict = partial(model.predict, histories, draws=draws)
+        results.add(f"{name}, to NumPy", **timed(predict, many))
+    # The shipped weights fit any grid. Each repeat of a frame keeps it within the band.
+    wide = ForecastModel(model.config, (64, 64), model.variables)
+    figures = profile(results, wide.generate, key, np.tile(histories[:1], (4, 4)), batch=1)
+    results.add("forecast_fast, 64×64 frames, on the device", **figures)
+    stream = model.stream()
+    frames = itertools.cycle([*histories[0], *histories[0, ::-1]])
+    figures = timed(lambda: stream.push(next(frames)), 1, warm_ups=model.config.history)
+    results.add("forecast_fast, stream to NumPy", **figures)
 
 
-def _rollout(results: Results, name: str, config: RolloutConfig, step_counts: Any) -> None:
+def _rollout(results: Results, name: str, config: RolloutConfig, parts: bool = False) -> None:
     key = jax.random.key(0)
-    variables = jax.jit(partial(initial_variables, config, GRID))(key)
+    weights = jax.jit(partial(initial_variables, config, GRID))(key)
     frame = jax.random.normal(key, (1, *GRID, 2))
-    memory = config.encode_with(
-        variables, "step", config.encode_with(variables, "empty", frame), frame
-    )
-    encoder_ms, encoder_gflop = _cost(
-        lambda weights, memory, frame: config.encode_with(weights, "step", memory, frame),
-        variables,
-        memory,
-        frame,
-    )
-    generator_ms, generator_gflop = _cost(
-        partial(config.next_frame, steps=1), variables, key[None], memory
-    )
-    for steps in step_counts:
-        roll = partial(config.roll_out, horizon=config.horizon, steps=steps)
-        results.add(
-            name,
-            f"jchgen, {steps} step(s)",
-            frame_ms=_cost(roll, variables, key[None], memory)[0] / config.horizon,
-            encoder_ms=encoder_ms,
-            generator_ms=generator_ms,
-            encoder_gflop=encoder_gflop,
-            generator_gflop=generator_gflop,
-        )
+    memory = config.encode_with(weights, "empty", frame)
 
+    def encode(weights: dict, memory: tuple) -> tuple:
+        return config.encode_with(weights, "step", memory, frame)
 
-if __name__ == "__main__":
-    tyro.cli(main, description=__doc__)
+    roll = partial(config.roll_out, horizon=config.horizon, steps=None)
+    inputs, frames = (weights, key[None], memory), config.horizon
+    figures = profile(results, roll, *inputs, batch=frames, loops=frames)
+    per_frame = {key: value / frames for key, value in figures.items() if key.endswith("_ms")}
+    if config.method.steps > 1:  # its inner loop is counted once
+        del figures["mflop_each"], figures["of_limit"]
+    results.add(f"{name}, a frame", **figures | per_frame | {"batch": 1})
+    if parts:
+        results.add(f"{name}, encoder", **profile(results, encode, weights, memory, batch=1))
+        generate = partial(config.next_frame, steps=1)
+        results.add(f"{name}, generator", **profile(results, generate, *inputs, batch=1))

@@ -1,160 +1,81 @@
-"""Site models: latency, throughput and training speed, beside the paper's U-Net in PyTorch.
+"""Sampling with every site model, beside the paper's U-Net in PyTorch.
 
-    python -m benchmarks.site --out runs/benchmarks/site.json
-
-But for site_fast's, weights are random, which does not change the time.
+Weights are untrained, which does not change the time. jchgen's times run from noise to complex
+channels at physical scale, and the peer's only to a beamspace image.
 """
 
 import importlib
-import math
-import tempfile
-import time
-from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
-import tyro
 
-import jchgen
-from benchmarks.timing import Results, median_seconds, peak_flops
-from jchgen.data import pipeline
-from jchgen.data.dataset import Columns, Dataset, Recipe, concatenate, row_count
-from jchgen.data.records import read_records, write_records
-from jchgen.data.sources import BUILT_IN_SITE
+from benchmarks.results import Results
+from benchmarks.timing import profile, timed
+from jchgen.base.devices import on_cpu
+from jchgen.data.dataset import Columns
+from jchgen.radio.panels import Panel, Site
+from jchgen.radio.steering import direct_path
 from jchgen.site.codec import Codec
-from jchgen.site.config import SiteConfig
 from jchgen.site.flow import FlowGenerator
 from jchgen.site.model import SiteModel
+from jchgen.site.paths.atlas import survey
+from jchgen.site.paths.config import PathConfig
+from jchgen.site.paths.generator import Atlas, PathGenerator
+from jchgen.site.paths.lookup import Lookup
 from jchgen.site.site_map import SiteMap
 from jchgen.site.stored import Blueprint
-from jchgen.site.synthesis import synthesise
 from jchgen.tasks import load_config
-from jchgen.training.config import on_cpu
-from jchgen.training.step import Stepper
+
+BS = (0.0, 0.0, 20.0)
+PAPER_SITE = Site(Panel(4, 8), Panel(2, 2), BS)
+OTHER_SITES = (Site(Panel(1, 16), Panel(1, 1), BS), Site(Panel(16, 16), Panel(2, 2), BS))
 
 
-def main(
-    out: Path,
-    configs: tuple[str, ...] = ("site_fast", "site_meanflow", "cfmm", "cddim"),
-    torch: bool = True,
-) -> None:
-    results = Results(out)
-    results.add("matrix product", "JAX", gflops=peak_flops() / 1e9)
-    dataset = read_records(BUILT_IN_SITE)
-    samples = concatenate(dataset.blocks)
-    site_map = SiteMap.fit(dataset.info, samples)
+def run(results: Results, torch: bool) -> None:
     peer = importlib.import_module("benchmarks.torch_site") if torch else None
     timers = {compiled: peer.sampling_timer(compiled) for compiled in (False, True) if peer}
-
-    for name in configs:
-        config = load_config(name)
+    for name in ("site_fast", "site_meanflow", "cfmm", "cddim"):
+        model, of_paper = untrained(name, PAPER_SITE), name in ("cfmm", "cddim")
+        largest = model.full_batch // jax.local_device_count()
+        # 100 is the paper's batch, which would take minutes on a CPU.
+        for batch in sorted({1, largest, *([] if of_paper and on_cpu() else [100])}):
+            results.add(f"{name}, on the device", **_on_device(results, model, batch))
+            for compiled, timer in timers.items() if of_paper else ():
+                figures = timer(model.config.method.kind, model.config.method.steps, batch)
+                results.add(f"{name}, on the device", peer.torch_tools.name(compiled), **figures)
+        for count in (1, (2 if of_paper else 32) * model.full_batch):
+            sample = partial(model.sample, model.draw_positions(count))
+            results.add(f"{name}, to NumPy", **timed(sample, count))
         if name == "site_fast":
-            _default_model(results, dataset)
-            continue
-        generator = FlowGenerator(config, Codec(dataset.info, site_map, config.representation))
-        variables = jax.jit(generator.initialise)(jax.random.key(0))
-        model = SiteModel(Blueprint(config, dataset.info, site_map, generator), variables)
-        batch, method = model.full_batch, config.method
-        results.add(f"{name} sampling", "jchgen", **_rates(partial(_on_device, model), batch))
-        if name != "cddim":  # whose step costs what cfmm's does
-            step_ms = 1e3 * _training_seconds(config, generator, samples)
-            results.add(f"{name} training", "jchgen", ms_per_step=step_ms)
-        if name == "site_meanflow":
-            _input_pipeline(results, config, generator, samples)
-            continue
-        for compiled, timer in timers.items():
-            rival = peer.torch_tools.name(compiled)
-            rates = _rates(partial(timer, method.kind, method.steps), batch)
-            results.add(f"{name} sampling", rival, **rates)
-            if name == "cfmm":
-                step_ms = 1e3 * peer.training_seconds(config.batch_size, compiled)
-                results.add(f"{name} training", rival, ms_per_step=step_ms)
+            batches = model.batches(model.full_batch)
+            results.add(f"{name}, iterator", **timed(partial(next, batches), model.full_batch))
+        for site in OTHER_SITES if name != "cddim" else ():  # whose network is cfmm's
+            model, (ue, bs) = untrained(name, site), site.channel_shape
+            for batch in (1, model.full_batch // jax.local_device_count()):
+                results.add(f"{name}, {ue}×{bs} antennas", **_on_device(results, model, batch))
 
 
-def _default_model(results: Results, dataset: Dataset) -> None:
-    with tempfile.TemporaryDirectory() as run:
-        started = time.perf_counter()
-        model = jchgen.fit(dataset, run, train_size=200)
-        results.add(
-            "site_fast training", "jchgen, 200 samples", seconds=time.perf_counter() - started
-        )
-    rates = _rates(partial(_on_device, model), model.full_batch)
-    results.add("site_fast sampling", "jchgen", **rates)
-    _to_host(results, model)
+def two_ray_samples(site: Site, count: int) -> Columns:
+    positions = np.random.default_rng(0).uniform((5, -90, 1.5), (90, 90, 1.5), (count, 3))
+    direct, mirrored = (direct_path(site, positions * (1, 1, z) - BS) for z in (1, -1))
+    return {"channels": (direct + mirrored / 2).astype(np.complex64), "positions": positions}
 
 
-def _rates(seconds: partial[float], batch: int) -> dict[str, float]:
-    return {"ms_for_one": 1e3 * seconds(1), "batch": batch, "per_second": batch / seconds(batch)}
+def untrained(name: str, site: Site) -> SiteModel:
+    config, samples = load_config(name), two_ray_samples(site, 200)
+    site_map = SiteMap.fit(site, samples)
+    if isinstance(config, PathConfig):
+        places = site_map.to_local(samples["positions"])
+        surveyed = survey(site, None, places, samples["channels"], config.paths)
+        atlas = Atlas(*surveyed, Lookup.fit(places, config.neighbours))
+        generator = PathGenerator(config, site, atlas)
+    else:
+        generator = FlowGenerator(config, Codec(site, site_map, config.representation))
+    variables = jax.device_get(jax.jit(generator.initialise)(jax.random.key(0)))
+    return SiteModel(Blueprint(config, site, site_map, generator), variables)
 
 
-def _on_device(model: SiteModel, batch: int) -> float:
-    """From noise to complex channels at physical scale, which the peer's timing leaves out."""
-    generate, key = jax.jit(model.generate), jax.random.key(0)
-    positions = jax.device_put(model.draw_positions(batch))
-    return median_seconds(lambda: generate(key, positions))
-
-
-def _to_host(results: Results, model: SiteModel) -> None:
-    count = 100_000 if on_cpu() else 2_000_000
-    positions = model.draw_positions(count)
-    results.add(
-        "site_fast sampling",
-        "jchgen, to NumPy",
-        ms_for_one=1e3 * median_seconds(lambda: model.sample(positions[:1])),
-        per_second=count / median_seconds(lambda: model.sample(positions)),
-    )
-
-    def write(name: str) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            synthesise(model, count, Path(folder, name), draws=None, steps=None, seed=0)
-
-    for name, label in (("out.npz", "to .npz"), ("out", "to records")):
-        seconds = median_seconds(partial(write, name), warm_ups=0)
-        results.add("site_fast sampling", f"jchgen, {label}", per_second=count / seconds)
-
-
-def _training_seconds(config: SiteConfig, generator: FlowGenerator, samples: Columns) -> float:
-    steps = 1 if on_cpu() else pipeline.ROUND_STEPS
-    rows = np.random.default_rng(0).choice(row_count(samples), (steps, config.batch_size))
-    batches = jax.device_put({name: x[rows] for name, x in generator.to_batch(samples).items()})
-    stepper = Stepper.of(generator.objective(), config, total_steps=100_000)
-    state = jax.jit(stepper.initial_state)()
-
-    def dispatch() -> object:
-        nonlocal state
-        state, figures = stepper.advance(state, batches, steps)
-        return figures
-
-    return median_seconds(dispatch) / steps
-
-
-def _input_pipeline(
-    results: Results, config: SiteConfig, generator: FlowGenerator, samples: Columns
-) -> None:
-    """On records below and above the size that stays on the device, both in the page cache."""
-    shard = concatenate([samples] * 20)
-    past_the_limit = math.ceil(1.2 * pipeline.RESIDENT_BYTES / shard["channels"].nbytes)
-    for shards in (1, past_the_limit):
-        with tempfile.TemporaryDirectory() as folder:
-            rows = write_records(
-                Path(folder), Recipe(generator.codec.site, {}, shards, lambda _: shard)
-            )
-            index = pipeline.Index(read_records(Path(folder)))
-            training_rows = np.flatnonzero(np.arange(rows) % 10)
-            feed = pipeline.Feed(index, training_rows, generator.to_batch, config.batch_size, 0)
-            with closing(feed.rounds(0)) as rounds:
-
-                def twenty_rounds(rounds: object = rounds) -> None:
-                    for _ in range(20):
-                        jax.block_until_ready(next(rounds))
-
-                rate = 20 * pipeline.ROUND_STEPS * config.batch_size / median_seconds(twenty_rounds)
-            results.add(
-                "input pipeline", "resident" if feed.resident else "streamed", per_second=rate
-            )
-
-
-if __name__ == "__main__":
-    tyro.cli(main, description=__doc__)
+def _on_device(results: Results, model: SiteModel, batch: int) -> dict[str, float]:
+    inputs = jax.random.key(0), model.draw_positions(batch).astype(np.float32)
+    return profile(results, model.generate, *inputs, batch=batch, loops=model.generator.steps)

@@ -1,60 +1,49 @@
-"""Timing with warm-up and synchronisation, and the table that a benchmark leaves."""
+"""Timing with warm-up and synchronisation, and what a compiled function costs."""
 
-import json
-import os
-import platform
-import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from jchgen.training.config import compute_dtype, on_cpu
-
-# PyTorch shares the GPU in these runs. JAX reads this when it first touches the device.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+from benchmarks.results import Results, summary
 
 
-def median_seconds(
-    work: Callable[[], Any], budget_seconds: float = 2.0, warm_ups: int = 1
-) -> float:
+def timed(
+    work: Callable[[], Any], batch: int | None = None, budget: float = 2.0, warm_ups: int = 1
+) -> dict[str, float]:
     """`work` returns JAX arrays, which are waited for, or has finished when it returns."""
     for _ in range(warm_ups):
         jax.block_until_ready(work())
-    times: list[float] = []
-    while sum(times) < budget_seconds:
-        start = time.perf_counter()
+    seconds: list[float] = []
+    deadline = time.perf_counter() + budget
+    while (start := time.perf_counter()) < deadline:
         jax.block_until_ready(work())
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        seconds.append(time.perf_counter() - start)
+    return summary(seconds, batch)
 
 
-def peak_flops() -> float:
-    """What a large matrix product reaches, in the type that the networks compute in."""
-    side = 2048 if on_cpu() else 8192
-    matrix = jax.random.normal(jax.random.key(0), (side, side), compute_dtype("auto"))
-    return 2 * side**3 / median_seconds(lambda: jnp.matmul(matrix, matrix))
+def flops(function: Callable[..., Any], *arguments: Any) -> float:
+    """By XLA's count, which takes a loop's body once. Only its CPU back end always gives one."""
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
+    with jax.default_device(jax.devices("cpu")[0]):
+        return jax.jit(function).lower(*shapes).cost_analysis()["flops"]
 
 
-class Results:
-    """Prints and saves each row as it comes, so that a run cut short keeps its figures."""
-
-    def __init__(self, out: Path) -> None:
-        self._out = out
-        self._content: dict[str, Any] = {
-            "device": jax.devices()[0].device_kind,
-            "cpu_cores": os.cpu_count(),
-            "python": platform.python_version(),
-            "jax": jax.__version__,
-            "rows": [],
-        }
-
-    def add(self, work: str, implementation: str, **figures: float) -> None:
-        listed = "  ".join(f"{name} {value:,.5g}" for name, value in figures.items())
-        print(f"{work:<24}{implementation:<28}{listed}", flush=True)
-        self._content["rows"].append({"work": work, "implementation": implementation, **figures})
-        self._out.parent.mkdir(parents=True, exist_ok=True)
-        self._out.write_text(json.dumps(self._content, indent=2) + "\n")
+def profile(
+    results: Results, function: Callable[..., Any], *arguments: Any, batch: int, loops: int = 1
+) -> dict[str, float]:
+    """Of a pure function on the device. `loops` is how often its main loop runs."""
+    arguments, started = jax.device_put(arguments), time.perf_counter()
+    compiled = jax.jit(function).lower(*arguments).compile()
+    compile_seconds, memory = time.perf_counter() - started, compiled.memory_analysis()
+    figures = timed(lambda: compiled(*arguments), batch)
+    moved = memory.argument_size_in_bytes + memory.output_size_in_bytes
+    operations, limits = loops * flops(function, *arguments), results.content["limits"]
+    least_seconds = max(operations / limits["flops"], moved / limits["memory_bytes_per_s"])
+    return figures | {
+        "compile_s": compile_seconds,
+        "memory_mb": (moved + memory.temp_size_in_bytes) / 1e6,
+        "mflop_each": operations / batch / 1e6,
+        "of_limit": 1e3 * least_seconds / figures["median_ms"],
+    }

@@ -87,7 +87,7 @@ class Frame(nn.Module):
         return self.head(through(self.last, torch.cat([self.up(x), fine], 1)))
 
 
-def frame_seconds(compiled: bool) -> float:
+def time_frame(compiled: bool) -> dict[str, float]:
     network, dtype = torch_tools.for_inference(Frame(), compiled)
     cell, hidden = torch.randn(2, 1, HIDDEN, *GRID, device=DEVICE, dtype=dtype)
     times = torch.tensor([[1.0, 0.0]], device=DEVICE, dtype=dtype)
@@ -95,4 +95,4 @@ def frame_seconds(compiled: bool) -> float:
     def work() -> tuple[Tensor, ...]:
         return network(cell, hidden, torch.randn(1, 2, *GRID, device=DEVICE, dtype=dtype), times)
 
-    return torch_tools.inference_seconds(work, compiled)
+    return torch_tools.time_inference(work, 1, compiled)

@@ -83,11 +83,11 @@ def _ddim(noise: Callable[[Tensor, float], Tensor], x: Tensor, steps: int) -> Te
     return x
 
 
-def sampling_timer(compiled: bool) -> Callable[[str, int, int], float]:
-    """Gives seconds per batch for a method's name, a step count and a batch size."""
+def sampling_timer(compiled: bool) -> Callable[[str, int, int], dict[str, float]]:
+    """Gives the figures for a method's name, a step count and a batch size."""
     network, dtype = torch_tools.for_inference(UNet(), compiled)
 
-    def seconds(method: str, steps: int, batch: int) -> float:
+    def timer(method: str, steps: int, batch: int) -> dict[str, float]:
         position = torch.randn(batch, 3, device=DEVICE, dtype=dtype)
         sampler = {"flow_matching": _euler, "diffusion": _ddim}[method]
 
@@ -98,12 +98,12 @@ def sampling_timer(compiled: bool) -> Callable[[str, int, int], float]:
         def work() -> Tensor:
             return sampler(field, torch.randn(batch, *IMAGE, device=DEVICE, dtype=dtype), steps)
 
-        return torch_tools.inference_seconds(work, compiled)
+        return torch_tools.time_inference(work, batch, compiled)
 
-    return seconds
+    return timer
 
 
-def training_seconds(batch: int, compiled: bool) -> float:
+def time_training(batch: int, compiled: bool) -> dict[str, float]:
     module = UNet().to(DEVICE)
     optimizer = torch.optim.Adam(module.parameters(), 1e-4, fused=compiled)
     network: Any = module
@@ -120,4 +120,4 @@ def training_seconds(batch: int, compiled: bool) -> float:
         mse_loss(velocity.float(), change).backward()
         optimizer.step()
 
-    return torch_tools.seconds(step)
+    return torch_tools.time_work(step, batch)

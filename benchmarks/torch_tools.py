@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.timing import median_seconds
+from benchmarks.timing import timed
 
 CUDA = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if CUDA else "cpu")
@@ -26,11 +26,11 @@ def for_inference(module: torch.nn.Module, compiled: bool) -> tuple[Any, torch.d
     return torch.compile(module, dynamic=False, options={"freezing": True}), FAST_DTYPE
 
 
-def inference_seconds(work: Callable[[], Any], compiled: bool) -> float:
+def time_inference(work: Callable[[], Any], batch: int, compiled: bool) -> dict[str, float]:
     """A compiled loop is replayed whole from one CUDA graph, so no launch goes through Python."""
     with torch.no_grad():
         if not (compiled and CUDA):
-            return seconds(work)
+            return time_work(work, batch)
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
@@ -40,13 +40,13 @@ def inference_seconds(work: Callable[[], Any], compiled: bool) -> float:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             work()
-        return seconds(graph.replay)
+        return time_work(graph.replay, batch)
 
 
-def seconds(work: Callable[[], Any]) -> float:
+def time_work(work: Callable[[], Any], batch: int) -> dict[str, float]:
     def synchronised() -> None:
         work()
         if CUDA:
             torch.cuda.synchronize()
 
-    return median_seconds(synchronised, warm_ups=3 if CUDA else 1)
+    return timed(synchronised, batch, warm_ups=3 if CUDA else 1)

@@ -1,6 +1,7 @@
 """The manual's Python examples run."""
 
 import itertools
+import json
 import os
 import re
 import shutil
@@ -9,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks import presentation
 from jchgen.tasks import load_config
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +66,29 @@ def test_generate(fast_run):
     assert names["on_device"].shape == (1000, 2, 8)
 
 
+def test_python(fast_run):
+    shutil.copytree(fast_run, "runs/site")
+    exec(example("python.md"), names := {})
+    model = names["model"]
+    rows = model.sample(model.draw_positions(40_960)).reshape(-1, 8)
+    np.testing.assert_allclose(np.diag(names["covariance"]), (abs(rows) ** 2).sum(0, float), 1e-3)
+
+
+def test_the_speed_tables_are_those_of_the_stored_results():
+    results = json.loads((DOCS / "figures/speed.json").read_text())
+    assert presentation.tables(results) in (DOCS / "speed.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / link if link else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
 def test_predict():
     np.savez("history.npz", csi=np.ones((1, 30, 16, 16), np.complex64))
     exec(example("predict.md"), names := {})
@@ -70,6 +96,6 @@ def test_predict():
     np.testing.assert_array_equal(names["ahead"], names["best_guess"][0])
 
 
-def test_training():
-    Path("mine.py").write_text(example("training.md"))
+def test_configs():
+    Path("mine.py").write_text(example("configs.md"))
     assert load_config("mine.py").method.kind == "flow_matching"

@@ -39,7 +39,9 @@ def gaussian(seed, *shape):
 @given(sites, orders)
 def test_any_antenna_order_goes_back_exactly(site, order):
     channels = gaussian(0, 2, *site.channel_shape)
-    np.testing.assert_array_equal(from_order(site, to_order(site, channels, order), order), channels)
+    np.testing.assert_array_equal(
+        from_order(site, to_order(site, channels, order), order), channels
+    )
 
 
 @pytest.fixture(scope="module")

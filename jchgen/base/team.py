@@ -37,12 +37,13 @@ class Team:
 
     @contextmanager
     def led(self, context: Any) -> Iterator[None]:
-        """The leader alone enters `context`, and the others wait until it has."""
+        """The leader alone enters `context`, and the others wait for it to enter and to leave."""
         with ExitStack() as stack:
             with self.together():
                 if self.leads:
                     stack.enter_context(context)
             yield
+        self.anyone(False)
 
 
 ALONE = Team()

@@ -8,6 +8,7 @@ from typing import Annotated
 import tyro
 from annotated_types import Ge, Gt, Le, MinLen
 
+from jchgen.base import files
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, Natural, checked
 from jchgen.cli.parsing import Flat, parse
@@ -48,7 +49,7 @@ def run(arguments: list[str]) -> None:
 
     from jchgen.data.dataset import KINDS
     from jchgen.data.sources import open_if_given
-    from jchgen.report.page import check_report_folder
+    from jchgen.report.page import METRICS_FILE, check_report_folder
     from jchgen.training.run_files import locate
     from jchgen.training.run_folder import read_header
 
@@ -64,5 +65,5 @@ def run(arguments: list[str]) -> None:
     }
     check_report_folder(given.out, layout.PICTURES, given.overwrite)
     data = open_if_given(given.data, given.file, KINDS[task])
-    report = layout.make_report(evaluation.evaluate(runs, data, **settings), settings)
-    report.publish(given.out)
+    with files.exclusive_file(given.out / METRICS_FILE, given.overwrite):
+        layout.make_report(evaluation.evaluate(runs, data, **settings), settings).publish(given.out)

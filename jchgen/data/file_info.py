@@ -56,12 +56,12 @@ class FileInfo:
         """The site, and the order of the file's own antennas."""
         # The names of arrays suggest a tool. Only a flag or a key is taken for its word.
         trusted = self._flags.format or self._layout is FORMATS["jchgen"]
-        order = self._flags.antenna_order or self._text(ORDER_KEY)
+        order = self._flags.antenna_order or self._order(ORDER_KEY)
         order = order or (self._layout.antenna_order if trusted else None)
         moves(order or OUR_ORDER)
         bs_panel, ue_panel = (self._settled_panel(signal, side, order) for side in ("bs", "ue"))
         order = order or OUR_ORDER
-        user_order = self._flags.antenna_order or self._text(USER_ORDER_KEY) or order
+        user_order = self._flags.antenna_order or self._order(USER_ORDER_KEY) or order
         moves(user_order)
         if self._layout is not FORMATS["jchgen"] and not self._layout.in_beamspace:
             for side, panel in (("bs", bs_panel), ("ue", ue_panel)):
@@ -120,10 +120,14 @@ class FileInfo:
                 return tuple(map(int if whole else float, values))
         raise UserError(f"{array} must be {expected}.")
 
-    def _text(self, key: str) -> str | None:
+    def _order(self, key: str) -> str | None:
         if (array := self._arrays.get(key)) is None:
             return None
-        return "".join(array.whole().ravel()[:100].astype(str))
+        try:
+            moves(order := "".join(array.whole().ravel()[:100].astype(str)))
+        except ValueError as error:
+            raise UserError(f"{array} must name an antenna order. {error}") from None
+        return order
 
 
 _VECTORS = ("bs_position", "bs_orientation_deg")

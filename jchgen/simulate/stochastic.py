@@ -3,7 +3,7 @@
 import importlib.metadata
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from jaxtyping import Float
@@ -20,8 +20,10 @@ from jchgen.data.dataset import (
     require_finite,
     with_height,
 )
-from jchgen.data.outputs import Output
 from jchgen.radio.panels import Site
+
+if TYPE_CHECKING:  # `--help` reads this module
+    from jchgen.data.outputs import Output
 
 USERS_PER_SHARD = 2048
 # Sionna holds every ray at every pair of antennas at once.
@@ -45,7 +47,7 @@ def export_stochastic(
     site: Site,
     positions: Float[np.ndarray, "n coordinates"],
     settings: StochasticExport,
-    out: Output,
+    out: "Output",
 ) -> int:
     settings = checked(settings)
     if site.bs_position is None or site.carrier_hz is None:

@@ -19,6 +19,7 @@ from jchgen.base.hashing import fingerprint
 from jchgen.training.run_files import CHECKPOINTS
 
 KEPT_CHECKPOINTS = 2
+METADATA_BYTES = 2**20
 
 Parts = dict[str, Any]
 
@@ -61,6 +62,8 @@ class Checkpoints:
         def save(step: int, parts: Parts) -> None:
             hashes: Any = {name: fingerprint(jax.tree.leaves(x)) for name, x in parts.items()}
             with self._writing():
+                checkpointer.wait()
+                self._try_space(parts)
                 checkpointer.save_checkpointables_async(
                     step, parts, force=True, custom_metadata=hashes
                 )
@@ -98,6 +101,12 @@ class Checkpoints:
                 f"{path} is damaged ({first_line(error)}). Restore it, or {remedy}."
             ) from error
         return parts
+
+    def _try_space(self, parts: Parts) -> None:
+        """Orbax meets a full disk with hundreds of tracebacks, and only a write shows a quota."""
+        with tempfile.TemporaryFile(dir=self._run) as trial:
+            trial.write(bytes(METADATA_BYTES))
+            trial.writelines(np.ravel(leaf).data for leaf in jax.tree.leaves(parts))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -12,15 +12,15 @@ CONFIGS = [f"train --config {path.stem}" for path in sorted(SHIPPED_CONFIGS.glob
 
 @pytest.mark.parametrize("command", [*COMMANDS, *CONFIGS])
 def test_every_flag_is_explained_and_has_a_default(jchgen_command, capsys, monkeypatch, command):
-    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setenv("COLUMNS", "100")
     with pytest.raises(SystemExit):
         jchgen_command(*command.split(), "--help")
-    text = capsys.readouterr().out
+    text = re.sub(r"\x1b\[[0-9;]*m", "", capsys.readouterr().out)
     assert f"jchgen {command.partition(' --')[0]} " in text.partition("Example")[2]
-    flags = re.split(r"^│ (?=--)", text, flags=re.MULTILINE)[1:]
+    flags = re.split(r"^[│| ] (?=--)", text, flags=re.MULTILINE)[1:]
     assert flags
     for flag in flags:
-        words = " ".join(flag.partition("╰")[0].replace("│", " ").split())
+        words = " ".join(re.sub("[│|]", " ", flag).split())
         assert re.search(r"\. \((default:|required)", words), words
 
 

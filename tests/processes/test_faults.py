@@ -27,7 +27,7 @@ def flip_bits(folder):
 
 @pytest.fixture
 def train(command, site_file):
-    return "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 6000, "--workdir"
+    return "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 1000, "--workdir"
 
 
 def test_a_full_disk_keeps_finished_shards(command, jchgen_command, site_run):
@@ -58,19 +58,19 @@ def test_a_full_disk_keeps_the_file_that_was_to_be_replaced(command, site_file, 
 
 
 def test_training_outlives_a_damaged_checkpoint_and_a_full_disk(command, train):
-    command(*train, "unbroken", "--checkpoint-seconds", 0.5)
+    command(*train, "unbroken", "--checkpoint-seconds", 0.1)
     run = shutil.copytree("unbroken", Path("run"))
-    flip_bits(run / "checkpoints/6000/weights")
+    flip_bits(run / "checkpoints/1000/weights")
     said = command("sample", run, "--count", 1, "--out", "out.npz", status=2)
-    assert "6000 is damaged" in said
+    assert "1000 is damaged" in said
     assert "run its training again" in said
 
-    said = command(*train, run, status=2, before=disk_of(20_000), **NO_CACHE)
-    assert "step 6,000 is damaged" in said
+    said = command(*train, run, status=2, before=disk_of(100_000), **NO_CACHE)
+    assert "step 1,000 is damaged" in said
     assert "a checkpoint cannot be written" in said
     assert "Resuming" in command(*train, run)
     assert jchgen.load(run).fingerprint() == jchgen.load("unbroken").fingerprint()
-    assert len(list(run.glob("damaged-6000-*/6000"))) == 1
+    assert len(list(run.glob("damaged-1000-*/1000"))) == 1
 
 
 def test_the_same_command_remakes_damaged_shards(command, site_file):

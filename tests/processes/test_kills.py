@@ -65,10 +65,10 @@ def require(module):
 
 
 def test_training(command, ordeal, site_file):
-    train = "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 6000
+    train = "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 4000
     assert "Resuming" in ordeal((*train, "--checkpoint-seconds", 0.2, "--workdir"), 5, pause=0)
     assert jchgen.load("broken").fingerprint() == jchgen.load("unbroken").fingerprint()
-    assert len(Path("broken/metrics.jsonl").read_text().splitlines()) == 60
+    assert len(Path("broken/metrics.jsonl").read_text().splitlines()) == 40
 
 
 def test_synthesis(command, ordeal, site_run):

@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import itertools
+from dataclasses import replace
 
 import jax
 import numpy as np

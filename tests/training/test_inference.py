@@ -11,7 +11,9 @@ from jchgen.training.inference import in_batches
 def device_with_room_for(rows):
     def compute(numbers):
         if len(numbers) > rows:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
+            raise jax.errors.JaxRuntimeError(
+                "RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes."
+            )
         return 2 * numbers
 
     return compute

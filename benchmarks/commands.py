@@ -1,0 +1,102 @@
+"""Whole commands, from the start of Python to the finished file. This suite itself needs no JAX."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from benchmarks.results import Results, summary
+from jchgen.cli import COMMANDS
+from jchgen.data.sources import BUILT_IN_SITE
+from jchgen.radio.panels import Panel, Site
+from jchgen.radio.steering import direct_path
+
+FILE_FLAGS = "--bs-panel 4 8 --ue-panel 2 2 --antenna-order sionna --positions positions.npy"
+FILE_PARTS, PART_ROWS = 120, 2**14
+ROW_BYTES = 1049
+
+
+def run(results: Results, torch: bool) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "built-in").symlink_to(BUILT_IN_SITE)
+
+        def add(work: str, command: str, rows: int | None = None, calls: int = 1) -> None:
+            results.add(work, **_measure(command, folder, rows, calls))
+
+        helps = {words: _measure(f"{words} --help", folder, calls=5) for words in COMMANDS}
+        slowest = max(helps, key=lambda words: helps[words]["median_ms"])
+        results.add(f"--help, the slowest: {slowest}", **helps[slowest])
+        add("train, 200 users, cold cache", "train --train-size 200 --workdir run")
+        add("train, 200 users", "train --train-size 200 --workdir made")
+        add("sample to .npz, cold cache", "sample run --count 1000 --out made.npz", 1000)
+        add("sample to .npz", "sample run --count 1000 --out made.npz", 1000, calls=5)
+        for kind, out in ((".npz", "made.npz"), ("a folder", "made")):
+            for count in (10**6, 10**7):
+                figures = _measure(f"sample run --count {count} --out {out}", folder, count)
+                share = figures["per_second"] / _slower_of_sampler_and_disk(results)
+                results.add(f"sample to {kind}", **figures, of_limit=share)
+        for cache in (", cold cache", ""):
+            add(f"evaluate, 2,300 users{cache}", "evaluate run --data built-in --out made")
+        np.save(folder / "history.npy", np.ones((100, 30, 16, 16), np.complex64))
+        for cache in (", cold cache", ""):
+            add(f"predict{cache}", "predict pretrained --history history.npy --out made.npz", 100)
+        add("export model", "export model run --out made.jax")
+        if importlib.util.find_spec("tensorflow"):
+            add("export cdl", "export cdl --count 200 --out made", 200)
+        rows = FILE_PARTS * PART_ROWS
+        for file in _large_files(folder):
+            add(f"inspect 2 GB, {file}", f"inspect {file} --out made.png {FILE_FLAGS}", rows)
+            add(f"convert 2 GB, {file}", f"convert {file} --out made {FILE_FLAGS}", rows)
+            (folder / file).unlink()
+
+
+def _slower_of_sampler_and_disk(results: Results) -> float:
+    rows = [x for x in results.content["suites"]["site"] if x["work"] == "site_fast, to NumPy"]
+    disk = results.content["limits"]["disk_bytes_per_s"] / ROW_BYTES
+    return min(disk, max(row["per_second"] for row in rows))
+
+
+def _measure(
+    command: str, folder: Path, rows: int | None = None, calls: int = 1
+) -> dict[str, float]:
+    """The commands share a cache of compiled programs, which is empty at first."""
+    seconds, environment = [], os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+    del environment["JAX_ENABLE_COMPILATION_CACHE"]
+    for _ in range(calls):
+        started = time.perf_counter()
+        words = [sys.executable, "-m", "jchgen", *command.split()]
+        process = subprocess.Popen(words, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds.append(time.perf_counter() - started)
+        if status:
+            raise SystemExit(f"jchgen {command} failed.")
+        for made in folder.glob("made*"):
+            shutil.rmtree(made) if made.is_dir() else made.unlink()
+    return summary(seconds, rows) | {"memory_mb": usage.ru_maxrss * 1024e-6}
+
+
+def _large_files(folder: Path) -> Iterator[str]:
+    positions = np.random.default_rng(0).uniform((5, -90, -20), (90, 90, -20), (PART_ROWS, 3))
+    channels = direct_path(Site(Panel(4, 8), Panel(2, 2)), positions).astype(np.complex64)
+    rows = FILE_PARTS * PART_ROWS
+    np.save(folder / "positions.npy", np.tile(positions, (FILE_PARTS, 1)))
+    with (folder / "users_first.npy").open("wb") as file:
+        header = {"descr": "<c8", "fortran_order": False, "shape": (rows, 4, 32)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for _ in range(FILE_PARTS):
+            file.write(channels.data)
+    yield "users_first.npy"
+    with h5py.File(folder / "users_last.h5", "w") as file:
+        stored = file.create_dataset("H", (32, 4, rows), np.complex64)
+        for at in range(0, rows, PART_ROWS):
+            stored[..., at : at + PART_ROWS] = channels.T
+    yield "users_last.h5"

@@ -1,0 +1,83 @@
+"""The tables and the plot of a results file."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+BEGIN, END = "<!-- Written by python -m benchmarks. -->", "<!-- End of its tables. -->"
+TITLES = {
+    "hardware": "Limits of the hardware",
+    "site": "Sampling, in channels",
+    "forecast": "Prediction, in horizons of 10 frames or in single frames",
+    "training": "Training, in samples",
+    "commands": "Whole commands, in rows",
+    "tracing": "Ray tracing, in users",
+}
+
+
+def _number(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _time(ms: float) -> str:
+    return f"{_number(ms / 1e3)} s" if ms >= 1e3 else f"{_number(ms)} ms"
+
+
+COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "work": ("Work", str),
+    "by": ("Run by", str),
+    "batch": ("Size", "{:,.0f}".format),
+    "median_ms": ("Median", _time),
+    "p99_ms": ("p99", _time),
+    "per_second": ("Per second", _number),
+    "compile_s": ("Compile", "{:.1f} s".format),
+    "memory_mb": ("Memory, MB", _number),
+    "mflop_each": ("MFLOP each", _number),
+    "of_limit": ("Of the limit", "{:.0%}".format),
+    "input_wait": ("Input wait", "{:.2%}".format),
+}
+
+
+def tables(content: dict[str, Any]) -> str:
+    machine = ", ".join(f"{name.replace('_', ' ')} {x}" for name, x in content["machine"].items())
+    lines = [BEGIN, "", f"Machine: {machine}."]
+    for suite, title in TITLES.items():
+        if not (rows := content["suites"].get(suite)):
+            continue
+        keys = [key for key in COLUMNS if any(key in row for row in rows)]
+        cells = [[COLUMNS[key][0] for key in keys], ["---"] * len(keys)]
+        cells += [[COLUMNS[key][1](row[key]) if key in row else "" for key in keys] for row in rows]
+        lines += ["", f"### {title}", "", *(f"| {' | '.join(row)} |" for row in cells)]
+    return "\n".join([*lines, "", END])
+
+
+def put_in_page(page: Path, content: dict[str, Any]) -> None:
+    old = re.compile(f"{re.escape(BEGIN)}.*{re.escape(END)}", re.DOTALL)
+    page.write_text(old.sub(lambda _: tables(content), page.read_text("utf-8")), "utf-8")
+
+
+def plot(content: dict[str, Any]) -> Figure:
+    figure = Figure(figsize=(12, 4.5), layout="constrained")
+    for axes, suite in zip(figure.subplots(1, 2), ("site", "forecast"), strict=True):
+        best: dict[tuple[str, str], float] = {}
+        for row in content["suites"].get(suite, []):
+            if row["work"].endswith(("NumPy", "a frame")) or row["by"] != "jchgen":
+                name = row["work"].removesuffix(", to NumPy").removesuffix(", on the device")
+                best[name, row["by"]] = max(best.get((name, row["by"]), 0), row["per_second"])
+        names = sorted(best, key=best.get)
+        bars = axes.barh(
+            [work if by == "jchgen" else f"{work} ({by})" for work, by in names],
+            [best[name] for name in names],
+            color=["tab:blue" if by == "jchgen" else "tab:gray" for _, by in names],
+            log=bool(names),
+        )
+        axes.bar_label(bars, fmt=_number, padding=2)
+        axes.margins(x=0.25)
+        axes.set_xlabel(
+            "channels per second" if suite == "site" else "horizons or frames per second"
+        )
+    figure.suptitle("On {device}, with {cpu_cores} CPU cores".format(**content["machine"]))
+    return figure
