@@ -3,8 +3,10 @@
 Every process holds whole weights, so each reads on its own, and only the leader writes.
 """
 
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,7 +31,7 @@ class Checkpoints:
         self._run, self._folder = run, (run / CHECKPOINTS).resolve()
 
     def steps(self) -> list[int]:
-        """The newest first. Orbax gives a checkpoint its bare number only once it is whole."""
+        """The newest first. A checkpoint has its bare number only while it is whole."""
         names = [path.name for path in self._folder.glob("*")]
         return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
@@ -53,32 +55,54 @@ class Checkpoints:
 
     @contextmanager
     def saver(self, first_step: int) -> Iterator[Callable[[int, Parts], None]]:
-        """Saves go on in the background, and are finished when the block ends."""
+        """Saves go on in the background, and are finished when the block ends.
+
+        Checkpoints after `first_step` are damaged, and are moved out of the way.
+        """
         for step in self.steps():
             if step > first_step:
                 aside = tempfile.mkdtemp(prefix=f"damaged-{step}-", dir=self._run)
                 (self._folder / str(step)).rename(Path(aside, str(step)))
 
-        def save(step: int, parts: Parts) -> None:
-            hashes: Any = {name: fingerprint(jax.tree.leaves(x)) for name, x in parts.items()}
-            with self._writing():
-                checkpointer.wait()
-                self._try_space(parts)
-                checkpointer.save_checkpointables_async(
-                    step, parts, force=True, custom_metadata=hashes
-                )
+        for unfinished in self._folder.glob("*.*tmp*"):
+            shutil.rmtree(unfinished)
+        saves: list[Future[None]] = []
 
-        with _unaccompanied():
-            keep = ocp.training.preservation_policies.LatestN(KEPT_CHECKPOINTS)
-            checkpointer = ocp.training.Checkpointer(
-                self._folder, preservation_policy=keep, cleanup_tmp_directories=True
-            )
+        def finish() -> None:
+            if saves:
+                saves.pop().result()
+
+        def save(step: int, parts: Parts) -> None:
+            finish()
+            saves.append(background.submit(self._write, step, parts))
+
+        with ThreadPoolExecutor(1) as background:
             try:
                 yield save
             finally:
-                with self._writing():
-                    checkpointer.wait()
-                    checkpointer.close()
+                finish()
+
+    def _write(self, step: int, parts: Parts) -> None:
+        hashes: Any = {name: fingerprint(jax.tree.leaves(part)) for name, part in parts.items()}
+        staged = self._folder / f"{step}.tmp"
+        try:
+            # Orbax meets a full disk with hundreds of tracebacks, and only a write shows a quota.
+            with tempfile.TemporaryFile(dir=self._run) as trial:
+                trial.write(bytes(METADATA_BYTES))
+                trial.writelines(np.ravel(leaf).data for leaf in jax.tree.leaves(parts))
+            with _unaccompanied():
+                ocp.save_checkpointables(staged, parts, custom_metadata=hashes)
+        except (ValueError, OSError) as error:  # TensorStore's type for a full disk is the first
+            raise OSError(
+                f"{self._folder}: a checkpoint cannot be written ({first_line(error)}). "
+                "Earlier ones are kept. Make room, and run the command again."
+            ) from error
+        # Orbax needs these markers, but not the local path that it writes in them.
+        for marker in staged.rglob("commit_success.txt"):
+            marker.write_bytes(b"")
+        staged.rename(self._folder / str(step))
+        for old in self.steps()[KEPT_CHECKPOINTS:]:
+            shutil.rmtree((self._folder / str(old)).rename(self._folder / f"{old}.tmp"))
 
     def _load(self, step: int, shapes: Parts) -> Parts:
         path = self._folder / str(step)
@@ -101,22 +125,6 @@ class Checkpoints:
                 f"{path} is damaged ({first_line(error)}). Restore it, or {remedy}."
             ) from error
         return parts
-
-    def _try_space(self, parts: Parts) -> None:
-        """Orbax meets a full disk with hundreds of tracebacks, and only a write shows a quota."""
-        with tempfile.TemporaryFile(dir=self._run) as trial:
-            trial.write(bytes(METADATA_BYTES))
-            trial.writelines(np.ravel(leaf).data for leaf in jax.tree.leaves(parts))
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, OSError) as error:  # TensorStore's type for a full disk is the first
-            raise OSError(
-                f"{self._folder}: a checkpoint cannot be written ({first_line(error)}). "
-                "Earlier ones are kept. Make room, and run the command again."
-            ) from error
 
 
 def _unaccompanied() -> Any:

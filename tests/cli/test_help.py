@@ -17,7 +17,7 @@ def test_every_flag_is_explained_and_has_a_default(jchgen_command, capsys, monke
         jchgen_command(*command.split(), "--help")
     text = re.sub(r"\x1b\[[0-9;]*m", "", capsys.readouterr().out)
     assert f"jchgen {command.partition(' --')[0]} " in text.partition("Example")[2]
-    flags = re.split(r"^[│| ] (?=--)", text, flags=re.MULTILINE)[1:]
+    flags = re.split(r"^[│| ] (?=--\w)", text, flags=re.MULTILINE)[1:]
     assert flags
     for flag in flags:
         words = " ".join(re.sub("[│|]", " ", flag).split())

@@ -62,6 +62,8 @@ def test_a_stopped_run_resumes_to_the_same_weights(
     with pytest.raises(KeyboardInterrupt):
         train(config, dataset, tmp_path / "run")
     assert (tmp_path / "run/checkpoints/137").is_dir()
+    files = filter(os.path.isfile, (tmp_path / "run").rglob("*"))
+    assert not any(bytes(tmp_path) in path.read_bytes() for path in files)
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     train(replace(config, checkpoint_seconds=999), dataset, moved)
 
