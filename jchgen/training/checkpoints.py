@@ -1,13 +1,11 @@
 """A run's checkpoints: `weights` for sampling, and the `training` state that resuming adds.
 
-Every process holds whole weights, so each reads on its own, and only the leader writes.
+Every process holds whole weights, so each reads on its own.
 """
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,7 @@ from orbax.checkpoint import v1 as ocp
 from jchgen.base.console import note
 from jchgen.base.errors import UserError, first_line, out_of_memory
 from jchgen.base.hashing import fingerprint
+from jchgen.base.team import Team
 from jchgen.training.run_files import CHECKPOINTS
 
 KEPT_CHECKPOINTS = 2
@@ -53,56 +52,44 @@ class Checkpoints:
                 note(f"The checkpoint of step {step:,} is damaged. Trying the one before it.")
         return steps[-1], self._load(steps[-1], shapes)
 
-    @contextmanager
-    def saver(self, first_step: int) -> Iterator[Callable[[int, Parts], None]]:
-        """Saves go on in the background, and are finished when the block ends.
-
-        Checkpoints after `first_step` are damaged, and are moved out of the way.
-        """
-        for step in self.steps():
-            if step > first_step:
-                aside = tempfile.mkdtemp(prefix=f"damaged-{step}-", dir=self._run)
-                (self._folder / str(step)).rename(Path(aside, str(step)))
-
+    def clear_after(self, step: int) -> None:
+        """Remove what a kill left unfinished, and move later, damaged checkpoints aside."""
         for unfinished in self._folder.glob("*.*tmp*"):
             shutil.rmtree(unfinished)
-        saves: list[Future[None]] = []
+        for damaged in filter(lambda other: other > step, self.steps()):
+            aside = tempfile.mkdtemp(prefix=f"damaged-{damaged}-", dir=self._run)
+            (self._folder / str(damaged)).rename(Path(aside, str(damaged)))
 
-        def finish() -> None:
-            if saves:
-                saves.pop().result()
-
-        def save(step: int, parts: Parts) -> None:
-            finish()
-            saves.append(background.submit(self._write, step, parts))
-
-        with ThreadPoolExecutor(1) as background:
-            try:
-                yield save
-            finally:
-                finish()
-
-    def _write(self, step: int, parts: Parts) -> None:
+    def save(self, step: int, parts: Parts, team: Team) -> None:
+        """Orbax needs every process to call this, though only the leader writes."""
         hashes: Any = {name: fingerprint(jax.tree.leaves(part)) for name, part in parts.items()}
         staged = self._folder / f"{step}.tmp"
         try:
-            # Orbax meets a full disk with hundreds of tracebacks, and only a write shows a quota.
-            with tempfile.TemporaryFile(dir=self._run) as trial:
-                trial.write(bytes(METADATA_BYTES))
-                trial.writelines(np.ravel(leaf).data for leaf in jax.tree.leaves(parts))
-            with _unaccompanied():
-                ocp.save_checkpointables(staged, parts, custom_metadata=hashes)
+            with team.together():
+                if team.leads:
+                    self._try_space(parts)
+            ocp.save_checkpointables(staged, parts, custom_metadata=hashes)
+        except UserError:
+            raise
         except (ValueError, OSError) as error:  # TensorStore's type for a full disk is the first
             raise OSError(
                 f"{self._folder}: a checkpoint cannot be written ({first_line(error)}). "
                 "Earlier ones are kept. Make room, and run the command again."
             ) from error
+        if not team.leads:
+            return
         # Orbax needs these markers, but not the local path that it writes in them.
         for marker in staged.rglob("commit_success.txt"):
             marker.write_bytes(b"")
         staged.rename(self._folder / str(step))
         for old in self.steps()[KEPT_CHECKPOINTS:]:
             shutil.rmtree((self._folder / str(old)).rename(self._folder / f"{old}.tmp"))
+
+    def _try_space(self, parts: Parts) -> None:
+        """Orbax meets a full disk with hundreds of tracebacks, and only a write shows a quota."""
+        with tempfile.TemporaryFile(dir=self._run) as trial:
+            trial.write(bytes(METADATA_BYTES))
+            trial.writelines(np.ravel(leaf).data for leaf in jax.tree.leaves(parts))
 
     def _load(self, step: int, shapes: Parts) -> Parts:
         path = self._folder / str(step)

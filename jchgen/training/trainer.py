@@ -24,8 +24,6 @@ from jchgen.training.step import Figures, Objective, State, Stepper
 
 SECONDS_TO_ESTIMATE = 1.0
 
-Record = Callable[[int, Any], None]
-
 
 def fit(
     objective: Objective,
@@ -49,6 +47,8 @@ def fit(
     if first_step >= total_steps:
         note(f"{run} is already trained.")
         return
+    if team.leads:
+        checkpoints.clear_after(first_step)
     if parts:
         state = State(average=parts["weights"], **parts["training"])
         state = devices.from_host(state, devices.whole_on(mesh))
@@ -59,7 +59,7 @@ def fit(
     per_dispatch = config.steps_per_dispatch or (1 if devices.on_cpu() else ROUND_STEPS)
     validation_steps = _validation_steps(total_steps, config.validations)
     with (
-        _records(checkpoints, run, first_step, team) as (save, log),
+        _log(run, first_step, team) as log,
         closing(feed.rounds(first_step // feed.steps, mesh)) as rounds,
         progress("training", total_steps, first_step) as bar,
         _deferred_signals() as interrupted,
@@ -88,7 +88,9 @@ def fit(
                 note(f"Expected time: {duration(pace * (total_steps - step))}.")
             busy_seconds += seconds
 
-            last, stop = step == total_steps, team.anyone(interrupted())
+            overdue = started - saved_at >= config.checkpoint_seconds
+            last, due = step == total_steps, team.anyone(overdue or interrupted())
+            stop = due and team.anyone(interrupted())
             if step % ROUND_STEPS == 0 or last:
                 log(step, window.close())
             if last:
@@ -101,14 +103,13 @@ def fit(
                 log(step, {f"validation/{name}": value for name, value in scores.items()})
                 listed = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
                 note(f"Step {step:,}, validation: {listed}")
-            if stop or last or started - saved_at >= config.checkpoint_seconds:
-                # A copy, as the next update overwrites the state while this is being written.
+            if due or last:
                 parts = jax.tree.map(np.array, _as_parts(state))
                 _require_finite(parts, step, checkpoints)
-                save(step, parts)
+                checkpoints.save(step, parts, team)
                 saved_at = time.monotonic()
             if stop and not last:
-                note(f"Saving step {step:,}. Run the same command to resume.")
+                note(f"Saved step {step:,}. Run the same command to resume.")
                 raise KeyboardInterrupt
 
 
@@ -124,15 +125,12 @@ def _announce(state: State, first_step: int, total_steps: int, mesh: Mesh, advic
 
 
 @contextmanager
-def _records(
-    checkpoints: Checkpoints, run: Path, first_step: int, team: Team
-) -> Iterator[tuple[Record, Record]]:
-    """The functions that save a step's checkpoint and log its figures."""
+def _log(run: Path, first_step: int, team: Team) -> Iterator[Callable[[int, Any], None]]:
     if not team.leads:
-        yield (lambda *_: None), (lambda *_: None)
+        yield lambda *_: None
         return
-    with checkpoints.saver(first_step) as save, closing(MetricsLog(run, first_step)) as log:
-        yield save, log.write
+    with closing(MetricsLog(run, first_step)) as log:
+        yield log.write
 
 
 class _Window:

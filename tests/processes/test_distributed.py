@@ -87,7 +87,7 @@ def test_two_processes_train_like_one_and_stop_and_resume_together(
     first, second = pair(*train, "two")
     command.wait_until(Path("two/metrics.jsonl").exists, first)
     second.send_signal(signal.SIGTERM)
-    assert "Saving step" in command.finish(first, 130)
+    assert "Saved step" in command.finish(first, 130)
     command.finish(second, 130)
 
     said = [command.finish(process) for process in pair(*train, "two", slurm=True)]
