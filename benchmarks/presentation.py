@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 BEGIN, END = "<!-- Written by python -m benchmarks. -->", "<!-- End of its tables. -->"
+HORIZON = 10
 TITLES = {
     "hardware": "Limits of the hardware",
     "site": "Sampling, in channels",
@@ -66,18 +67,18 @@ def plot(content: dict[str, Any]) -> Figure:
         for row in content["suites"].get(suite, []):
             if row["work"].endswith(("NumPy", "a frame")) or row["by"] != "jchgen":
                 name = row["work"].removesuffix(", to NumPy").removesuffix(", on the device")
-                best[name, row["by"]] = max(best.get((name, row["by"]), 0), row["per_second"])
+                rate = row["per_second"] * (HORIZON if name.startswith("forecast_fast") else 1)
+                key = name.removesuffix(", a frame"), row["by"]
+                best[key] = max(best.get(key, 0), rate)
         names = sorted(best, key=best.get)
         bars = axes.barh(
             [work if by == "jchgen" else f"{work} ({by})" for work, by in names],
             [best[name] for name in names],
             color=["tab:blue" if by == "jchgen" else "tab:gray" for _, by in names],
-            log=bool(names),
+            log=bool(names) and suite == "site",
         )
         axes.bar_label(bars, fmt=_number, padding=2)
-        axes.margins(x=0.25)
-        axes.set_xlabel(
-            "channels per second" if suite == "site" else "horizons or frames per second"
-        )
+        axes.margins(x=0.3)
+        axes.set_xlabel("channels per second" if suite == "site" else "frames per second")
     figure.suptitle("On {device}, with {cpu_cores} CPU cores".format(**content["machine"]))
     return figure
