@@ -70,7 +70,8 @@ def _measure(
 ) -> dict[str, float]:
     """The commands share a cache of compiled programs, which is empty at first."""
     seconds, environment = [], os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
-    del environment["JAX_ENABLE_COMPILATION_CACHE"]
+    for name in ("JAX_ENABLE_COMPILATION_CACHE", "JAX_COMPILATION_CACHE_DIR"):
+        environment.pop(name, None)
     for _ in range(calls):
         started = time.perf_counter()
         words = [sys.executable, "-m", "jchgen", *command.split()]

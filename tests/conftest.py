@@ -34,6 +34,12 @@ def pytest_configure(config):
         os.environ[name.upper()] = str(value)
 
 
+@pytest.fixture
+def require():
+    """A user's machine may lack a module; CI may not."""
+    return lambda module: os.environ.get("CI") or pytest.importorskip(module)
+
+
 @pytest.fixture(scope="session")
 def site():
     return SITE

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 import shutil
 from pathlib import Path
@@ -26,19 +25,13 @@ def example(page, number=0):
     return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[number]
 
 
-def require(module):
-    """A user's machine may lack it; CI may not."""
-    if not os.environ.get("CI"):
-        pytest.importorskip(module)
-
-
 def test_own_data(make_samples):
     exec(example("own-data.md"), names := make_samples(100))
     np.testing.assert_array_equal(names["arrays"]["channels"], names["channels"])
     assert names["model"].sample(names["positions"]).shape == (100, 2, 8)
 
 
-def test_sionna_link(site_run):
+def test_sionna_link(site_run, require):
     require("sionna.phy")
     shutil.copytree(site_run, "runs/site")
     exec(example("outputs.md"), names := {})
@@ -47,7 +40,7 @@ def test_sionna_link(site_run):
     assert strong < 1e-3
 
 
-def test_pytorch_loaders(site_run, site_file):
+def test_pytorch_loaders(site_run, site_file, require):
     require("torch")
     shutil.copytree(site_run, "runs/site")
     shutil.copy(site_file, "channels.npz")

@@ -46,3 +46,5 @@ def _keep_compiled_programs() -> None:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+    # On some Intel CPUs, XLA logs a false alarm for each program that it loads (jax issue 38445).
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -19,9 +19,9 @@ from jchgen.data.windows import Windows
 from jchgen.forecast import baselines, metrics
 from jchgen.forecast.model import ForecastModel, History
 from jchgen.forecast.noise import with_noise
-from jchgen.training.inference import latency_ms, variants
 from jchgen.training.run_files import SPLIT_FILE, TEST_FILE, locate
 from jchgen.training.run_folder import read_header
+from jchgen.training.scoring import latency_ms, variants
 
 DEFAULT_DRAWS = 30
 MOST_TEST_VALUES = 2**25

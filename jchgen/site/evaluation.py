@@ -17,8 +17,8 @@ from jchgen.radio.panels import OUR_ORDER, Site
 from jchgen.site import metrics, novelty
 from jchgen.site.baselines import Neighbours
 from jchgen.site.runs import SiteRun, by_training_set, load_runs, unseen_rows
-from jchgen.training.inference import latency_ms, variants
 from jchgen.training.run_files import TEST_FILE
+from jchgen.training.scoring import latency_ms, variants
 
 DEFAULT_DRAWS = 16
 MOST_TEST_ROWS = 100_000

@@ -1,9 +1,7 @@
 """What every trained model needs to run on many rows: batches and keys."""
 
 import operator
-import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,8 +19,6 @@ BYTES_PER_VALUE = 128
 BATCH_SIZE_RATIO = 16
 # On an accelerator, these overlap one batch's computing with the others' transfer and copying.
 ACCELERATOR_THREADS = 4
-TIMED_CALLS = 9
-TIMED_SECONDS = 0.5
 
 
 def full_batch(values_per_row: int) -> int:
@@ -81,21 +77,3 @@ def whole(name: str, value: int, least: int, most: int = 2**32 - 1) -> int:
     if not least <= operator.index(value) <= most:
         raise UserError(f"{name} is {value}, and must be from {least} to {most:,}.")
     return int(value)
-
-
-def latency_ms(call: Callable[[], Any]) -> float:
-    """The median time of a few calls that return NumPy arrays, after one that compiles."""
-    call()
-    seconds: list[float] = []
-    while len(seconds) < TIMED_CALLS and sum(seconds) < TIMED_SECONDS:
-        started = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - started)
-    return 1e3 * float(np.median(seconds))
-
-
-def variants(run: Path, steps: Sequence[int]) -> list[tuple[str, int | None]]:
-    """The name and the step count of each way in which a run is to be scored."""
-    if len(steps) > 1:
-        return [(f"{run}, {count} steps", count) for count in steps]
-    return [(str(run), steps[0] if steps else None)]

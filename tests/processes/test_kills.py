@@ -1,6 +1,5 @@
 """Commands that are killed at random moments, 20 times in all, end with the unbroken result."""
 
-import os
 import random
 import signal
 import time
@@ -13,15 +12,17 @@ import jchgen
 from jchgen.data.npz import write_npz
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT)
-# Small shards and a slow disk make a short job last, and most kills fall within a write.
+# Small shards and a slow machine make a short job last, and most kills fall within a write.
 SLOWED = """
 import os, time, signal, jchgen.data.outputs as o, jchgen.data.conversion as c
+import jchgen.data.records as r, jchgen.base.console as bars
 import jchgen.data.signal as a, jchgen.simulate.sequence_export as s
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 o.SHARD_BYTES = c.SHARD_BYTES = 2**16
-s.SHARD_VALUES = 2**7
+s.SHARD_VALUES, r.WRITERS = 2**7, 2
 sync = os.fsync
 os.fsync = lambda file: (time.sleep({pause}), sync(file))
+bars.Progress.reach = lambda *_: time.sleep({pause} / 50)
 """
 
 
@@ -59,37 +60,32 @@ def ordeal(command):
     return run
 
 
-def require(module):
-    if not os.environ.get("CI"):
-        pytest.importorskip(module)
-
-
 def test_training(command, ordeal, site_file):
-    train = "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 4000
-    assert "Resuming" in ordeal((*train, "--checkpoint-seconds", 0.2, "--workdir"), 5, pause=0)
+    train = "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 3000
+    assert "Resuming" in ordeal((*train, "--checkpoint-seconds", 0.2, "--workdir"), 5)
     assert jchgen.load("broken").fingerprint() == jchgen.load("unbroken").fingerprint()
-    assert len(Path("broken/metrics.jsonl").read_text().splitlines()) == 40
+    assert len(Path("broken/metrics.jsonl").read_text().splitlines()) == 30
 
 
 def test_synthesis(command, ordeal, site_run):
-    ordeal(("sample", site_run, "--count", 40_000, "--out"), 5)
+    ordeal(("sample", site_run, "--count", 80_000, "--out"), 5)
     command.assert_same_data("broken", "unbroken")
 
 
 def test_conversion(command, ordeal, site, make_samples):
-    write_npz(Path("site.npz"), site, 40_000, [make_samples(40_000)])
-    ordeal(("convert", "site.npz", "--out"), 5, setup="a.SLAB_BYTES = 2**16")
+    write_npz(Path("site.npz"), site, 80_000, [make_samples(80_000)])
+    ordeal(("convert", "site.npz", "--out"), 7, setup="a.SLAB_BYTES = 2**16")
     command.assert_same_data("broken", "unbroken")
 
 
-def test_sequence_export(command, ordeal):
+def test_sequence_export(command, ordeal, require):
     require("sionna.phy")
     link = "--antennas", 4, "--subcarriers", 4, "--frames", 8
     ordeal(("export", "cdl", "--models", "A", *link, "--count", 16, "--out"), 2, pause=0.2)
     command.assert_same_data("broken", "unbroken")
 
 
-def test_site_export(command, ordeal):
+def test_site_export(command, ordeal, require):
     require("sionna.rt")
     scene = "--scene", "simple_street_canyon", "--bs-position", -30, 0, 12, "--radius", 30
     setup = "import jchgen.simulate.site_export as e; e.USERS_PER_SHARD = 4"
