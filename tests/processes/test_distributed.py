@@ -107,7 +107,7 @@ def test_two_processes_stream_their_own_records(command, pair, site_file):
         "def begin(*given): sys.stderr.write(' begin '); return rounds(*given)\n"
         "p.Index.read, p.Feed.rounds = tell, begin"
     )
-    train = "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 110, "--holdout", 0
+    train = "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 200, "--holdout", 0
     said = [command.finish(process) for process in pair(*train, "--workdir", "run", before=spy)]
     first, second = ({x for x in text.split(" begin ")[1].split() if "block" in x} for text in said)
     assert not first & second

@@ -51,7 +51,7 @@ def test_new_counts_do_not_recompile(site_run):
     model = jchgen.load(site_run)
     for count in (1, 2, 3, 17, 100, 101, 999, 5000, 5001, 20_000):
         assert len(model.sample(model.draw_positions(count))) == count
-    assert model._compiled_batch._cache_size() <= 4
+    assert model._compiled_batch._cache_size() <= 5  # batches of 1, 2, 32, 512 and 8,192
 
 
 def test_the_pure_form_works_under_jit_and_vmap(site, model, test):
