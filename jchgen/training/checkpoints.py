@@ -17,7 +17,7 @@ from jchgen.base.console import note
 from jchgen.base.errors import UserError, first_line, out_of_memory
 from jchgen.base.hashing import fingerprint
 from jchgen.base.team import Team
-from jchgen.training.run_files import CHECKPOINTS
+from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder
 
 KEPT_CHECKPOINTS = 2
 METADATA_BYTES = 2**20
@@ -27,7 +27,7 @@ Parts = dict[str, Any]
 
 class Checkpoints:
     def __init__(self, run: Path) -> None:
-        self._run, self._folder = run, (run / CHECKPOINTS).resolve()
+        self._run, self._folder = run, checkpoint_folder(run)
 
     def steps(self) -> list[int]:
         """The newest first. A checkpoint has its bare number only while it is whole."""
@@ -98,7 +98,9 @@ class Checkpoints:
             with _unaccompanied():
                 hashes: Any = ocp.checkpointables_metadata(path).custom_metadata or {}
                 parts = {n: ocp.load(path, targets[n], checkpointable_name=n) for n in shapes}
-            # Orbax has no checksum of the values.
+            # Orbax checks neither the shapes nor the values of NumPy arrays.
+            if jax.tree.map(np.shape, parts) != jax.tree.map(np.shape, targets):
+                raise ValueError(f"its shapes are not those of {CONFIG_FILE}")
             for name in parts.keys() & hashes.keys():
                 if fingerprint(jax.tree.leaves(parts[name])) != hashes[name]:
                     raise ValueError(f"its {name} are not what was saved")

@@ -16,7 +16,7 @@ from jchgen.base.settings import as_json, differences
 from jchgen.base.version import VERSION
 from jchgen.radio.panels import Site
 from jchgen.training.config import PACING_FIELDS, Task, TrainConfig
-from jchgen.training.run_files import CONFIG_FILE
+from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder
 
 FORMAT_VERSION = 2
 
@@ -76,7 +76,9 @@ def claim(
             fill()
             yield
 
-    devices.training_mesh(config.batch_size)  # refuses a batch that cannot be shared out
+    # What these refuse must leave no folder behind.
+    checkpoint_folder(run)
+    devices.training_mesh(config.batch_size)
     with devices.team().led(held()):
         yield
 

@@ -154,6 +154,7 @@ def test_a_damaged_run_is_named(refusal, site_run, part):
         ("train --data missing.npz", "missing.npz: no such file"),
         ("train --data .", "no manifest.json"),
         ("train --train-size 99999", "--train-size 99999"),
+        ("train --workdir a\\b", "backslash"),
         ("sample missing --count 1 --out out.npz", "missing: no such file"),
         ("sample . --count 1 --out out.npz", "not a run folder"),
         ("sample RUN --out out.npz", "--positions FILE or --count N"),
@@ -175,3 +176,9 @@ def test_an_input_is_never_replaced(refusal, site_run, site_file):
     flags = "mine.npz", "--out", "mine.npz", "--overwrite"
     assert "an input as well" in refusal("sample", site_run, "--positions", *flags)
     assert "an input as well" in refusal("predict", "pretrained", "--history", *flags)
+
+
+def test_weights_that_do_not_fit_the_config_are_named(refusal, site_run):
+    config = shutil.copytree(site_run, Path("run")) / "config.json"
+    config.write_text(config.read_text().replace('"width": 64', '"width": 48'))
+    assert "shapes are not those" in refusal("sample", "run", "--count", 1, "--out", "out.npz")
