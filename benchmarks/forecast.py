@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jchgen
-from benchmarks.results import Results
+from benchmarks.results import Results, per_step
 from benchmarks.timing import profile, timed
 from jchgen.base.devices import on_cpu
 from jchgen.forecast.model import ForecastModel, initial_variables
@@ -63,10 +63,9 @@ def _rollout(results: Results, name: str, config: RolloutConfig, parts: bool = F
     roll = partial(config.roll_out, horizon=config.horizon, steps=None)
     inputs, frames = (weights, key[None], memory), config.horizon
     figures = profile(results, roll, *inputs, batch=frames, loops=frames)
-    per_frame = {key: value / frames for key, value in figures.items() if key.endswith("_ms")}
     if config.method.steps > 1:  # its inner loop is counted once
         del figures["mflop_each"], figures["of_limit"]
-    results.add(f"{name}, a frame", **figures | per_frame | {"batch": 1})
+    results.add(f"{name}, a frame", **per_step(figures, frames))
     if parts:
         results.add(f"{name}, encoder", **profile(results, encode, weights, memory, batch=1))
         generate = partial(config.next_frame, steps=1)

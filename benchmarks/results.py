@@ -37,3 +37,9 @@ def summary(seconds: list[float], batch: int | None = None) -> dict[str, float]:
     if len(seconds) >= CALLS_FOR_P99:
         figures["p99_ms"] = 1e3 * statistics.quantiles(seconds, n=100, method="inclusive")[-1]
     return figures | ({"batch": batch, "per_second": batch / median} if batch else {})
+
+
+def per_step(figures: dict[str, float], steps: int) -> dict[str, float]:
+    """From the figures of a call that makes several steps."""
+    times = {name: value / steps for name, value in figures.items() if name.endswith("_ms")}
+    return figures | times | {"batch": int(figures["batch"]) // steps}

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from benchmarks.plain_crnet import PlainConvNorm
-from benchmarks.results import Results
+from benchmarks.results import Results, per_step
 from benchmarks.site import PAPER_SITE, two_ray_samples, untrained
 from benchmarks.timing import timed
 from jchgen.base.devices import on_cpu
@@ -57,9 +57,7 @@ def _step(stepper: Stepper, batch: Columns) -> dict[str, float]:
         state, figures = stepper.advance(state, batches, steps)
         return figures
 
-    figures = timed(dispatch, steps * size)
-    per_step = {key: value / steps for key, value in figures.items() if key.endswith("_ms")}
-    return figures | per_step | {"batch": size}
+    return per_step(timed(dispatch, steps * size), steps)
 
 
 def _crnet_step(batch_size: int) -> dict[str, float]:

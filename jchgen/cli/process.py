@@ -5,7 +5,6 @@ import os
 import signal
 from pathlib import Path
 
-from jchgen.base.console import note
 from jchgen.base.errors import install_command
 
 CACHE_BYTES = 2**30
@@ -26,6 +25,8 @@ def mention_unused_gpu() -> None:
         and not importlib.util.find_spec("jax_plugins")
         and "JAX_PLATFORMS" not in os.environ
     ):
+        from jchgen.base.console import note  # or `jchgen --help` would load rich
+
         note(f"This machine has a GPU, but its jax runs only on the CPU. {install_command('cuda')}")
 
 

@@ -62,7 +62,6 @@ class FileInfo:
         bs_panel, ue_panel = (self._settled_panel(signal, side, order) for side in ("bs", "ue"))
         order = order or OUR_ORDER
         user_order = self._flags.antenna_order or self._order(USER_ORDER_KEY) or order
-        moves(user_order)
         if self._layout is not FORMATS["jchgen"] and not self._layout.in_beamspace:
             for side, panel in (("bs", bs_panel), ("ue", ue_panel)):
                 if warning := choices.doubt(signal, side, panel, order):

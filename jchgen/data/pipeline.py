@@ -34,7 +34,6 @@ from jchgen.data.dataset import (
     take,
 )
 from jchgen.data.split import Rows
-from jchgen.radio.panels import Site
 
 ROUND_STEPS = 100
 ROUND_BYTES = 2**27
@@ -107,11 +106,9 @@ class Feed:
         """Steps in a round: a divisor of `ROUND_STEPS`."""
 
     @classmethod
-    def of_arrays(
-        cls, site: Site, samples: Columns, prepare: Prepare, batch_size: int, seed: int
-    ) -> "Feed":
-        index = Index(Dataset.in_memory("samples", site, samples))
-        return cls(index, np.arange(row_count(samples)), prepare, batch_size, seed)
+    def of_all(cls, dataset: Dataset[Any], prepare: Prepare, batch_size: int, seed: int) -> "Feed":
+        index = Index(dataset)
+        return cls(index, np.arange(len(index.usable)), prepare, batch_size, seed)
 
     def rounds(self, first: int, mesh: Mesh | None = None) -> Generator[Round, None, None]:
         """Each batch is spread over the `mesh`. None: on the first device."""

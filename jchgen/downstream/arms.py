@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Complex
 
 from jchgen.base.console import progress
-from jchgen.data.dataset import Columns, row_count
+from jchgen.data.dataset import Columns, Dataset, row_count
 from jchgen.data.pipeline import Feed, Prepare, Round
 from jchgen.downstream.material import Material
 from jchgen.downstream.settings import Comparison
@@ -38,7 +38,8 @@ class Arm:
         self, site: Site, prepare: Prepare, batch_size: int, steps: int, seed: int
     ) -> Iterator[Round]:
         def feed(channels: Channels) -> Feed:
-            return Feed.of_arrays(site, {"channels": channels}, prepare, batch_size, seed)
+            dataset = Dataset[Site].in_memory(self.name, site, {"channels": channels})
+            return Feed.of_all(dataset, prepare, batch_size, seed)
 
         main = feed(self.channels)
         if self.pretraining is None:

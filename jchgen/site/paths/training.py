@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from jchgen.base.console import note
-from jchgen.data.dataset import row_count, take
+from jchgen.data.dataset import Dataset, row_count, take
 from jchgen.data.pipeline import Feed, Index
 from jchgen.data.split import Rows
+from jchgen.radio.panels import Site
 from jchgen.site.paths.atlas import survey
 from jchgen.site.paths.config import PathConfig
 from jchgen.site.paths.generator import Atlas
@@ -48,6 +49,7 @@ def lesson(
     checked = max(int(CHECK_SHARE * row_count(samples)), 1)
     prepare = partial(examples, atlas.users, atlas.sources, config.neighbours, True)
     site, taught = index.dataset.info, take(samples, np.s_[checked:])
-    feed = Feed.of_arrays(site, taught, prepare, config.batch_size, config.seed)
+    dataset = Dataset[Site].in_memory("examples", site, taught)
+    feed = Feed.of_all(dataset, prepare, config.batch_size, config.seed)
     checks = prepare(take(samples, np.s_[:checked]))
     return objective(config, site, checks), feed, row_count(taught)
