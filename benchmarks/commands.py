@@ -24,7 +24,7 @@ FILE_PARTS, PART_ROWS = 120, 2**14
 ROW_BYTES = 1049
 
 
-def run(results: Results, torch: bool) -> None:
+def run(results: Results) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "built-in").symlink_to(BUILT_IN_SITE)
@@ -60,9 +60,8 @@ def run(results: Results, torch: bool) -> None:
 
 
 def _slower_of_sampler_and_disk(results: Results) -> float:
-    rows = [x for x in results.content["suites"]["site"] if x["work"] == "site_fast, to NumPy"]
-    disk = results.content["limits"]["disk_bytes_per_s"] / ROW_BYTES
-    return min(disk, max(row["per_second"] for row in rows))
+    disk = results.limits["disk_bytes_per_s"] / ROW_BYTES
+    return min(disk, results.best_rate("site", "site_fast, to NumPy"))
 
 
 def _measure(

@@ -1,72 +1,63 @@
-"""Every predictor, beside the paper's network in PyTorch. The paper's have random weights."""
+"""Prediction with every predictor."""
 
-import importlib
 import itertools
 from dataclasses import replace
 from functools import partial
 
 import jax
-import numpy as np
 
 import jchgen
+from benchmarks.programs import Program, config_of, forecast_model, histories, prediction
 from benchmarks.results import Results, per_step
 from benchmarks.timing import profile, timed
-from jchgen.base.devices import on_cpu
-from jchgen.forecast.model import ForecastModel, initial_variables
-from jchgen.forecast.rollout import RolloutConfig, Sizes
-from jchgen.tasks import load_config
+from jchgen.base import devices
+from jchgen.forecast.model import ForecastModel
+from jchgen.forecast.rollout import Sizes
 
-GRID = (16, 16)
-
-
-def run(results: Results, torch: bool) -> None:
-    _fast(results)
-    for width in (24, 48, 32):
-        config = replace(load_config("forecast_meanflow"), network=Sizes(width))
-        _rollout(results, f"forecast_meanflow, width {width}", config, parts=width == 32)
-    for compiled in (False, True) if torch else ():
-        peer = importlib.import_module("benchmarks.torch_forecast")
-        work = "forecast_meanflow, width 32, a frame"
-        results.add(work, peer.torch_tools.name(compiled), **peer.time_frame(compiled))
-    _rollout(results, "forecast_diffusion, 3 steps", load_config("forecast_diffusion"))
+# The paper times one, and scores with 30.
+DRAWS = (1, 30)
 
 
-def _fast(results: Results) -> None:
-    model, key, many = jchgen.load("pretrained"), jax.random.key(0), 64 if on_cpu() else 4096
-    histories = model.config.synthetic.held_out("test", many, model.config.history)
-    for draws in (1, 30):
-        name, generate = f"forecast_fast, {draws} draw(s)", partial(model.generate, draws=draws)
-        for batch in (1,) if on_cpu() else (1, 256):
-            figures = profile(results, generate, key, histories[:batch], batch=batch)
-            results.add(f"{name}, on the device", **figures)
-        predict = partial(model.predict, histories, draws=draws)
-        results.add(f"{name}, to NumPy", **timed(predict, many))
-    # The shipped weights fit any grid. Each repeat of a frame keeps it within the band.
-    wide = ForecastModel(model.config, (64, 64), model.variables)
-    figures = profile(results, wide.generate, key, np.tile(histories[:1], (4, 4)), batch=1)
-    results.add("forecast_fast, 64×64 frames, on the device", **figures)
-    stream = model.stream()
-    frames = itertools.cycle([*histories[0], *histories[0, ::-1]])
+def fast(results: Results) -> None:
+    model, many = jchgen.load("pretrained"), 64 if devices.on_cpu() else 4096
+    if results.small:
+        model, many = forecast_model(config_of("forecast_fast", small=True)), 1
+    rows = histories(model, many)
+    for draws in DRAWS:
+        name = f"forecast_fast, {draws} draw(s)"
+        results.add(f"{name}, on the device", **profile(results, prediction(model, 1, draws), 1))
+        results.add(f"{name}, to NumPy", **timed(partial(model.predict, rows, draws=draws), many))
+    stream = model.stream(draws=1)
+    frames = itertools.cycle([*rows[0], *rows[0, ::-1]])
     figures = timed(lambda: stream.push(next(frames)), 1, warm_ups=model.config.history)
     results.add("forecast_fast, stream to NumPy", **figures)
 
 
-def _rollout(results: Results, name: str, config: RolloutConfig, parts: bool = False) -> None:
-    key = jax.random.key(0)
-    weights = jax.jit(partial(initial_variables, config, GRID))(key)
-    frame = jax.random.normal(key, (1, *GRID, 2))
-    memory = config.encode_with(weights, "empty", frame)
+def frames(results: Results, name: str) -> None:
+    model = forecast_model(config_of(name, results.small))
+    for draws in DRAWS:
+        _frame(results, f"{name}, a frame", model, draws)
+    predict = partial(model.predict, histories(model, 1), draws=1)
+    results.add(f"{name}, history and horizon, to NumPy", **timed(predict, 1))
 
-    def encode(weights: dict, memory: tuple) -> tuple:
-        return config.encode_with(weights, "step", memory, frame)
 
-    roll = partial(config.roll_out, horizon=config.horizon, steps=None)
-    inputs, frames = (weights, key[None], memory), config.horizon
-    figures = profile(results, roll, *inputs, batch=frames, loops=frames)
-    if config.method.steps > 1:  # its inner loop is counted once
-        del figures["mflop_each"], figures["of_limit"]
-    results.add(f"{name}, a frame", **per_step(figures, frames))
-    if parts:
-        results.add(f"{name}, encoder", **profile(results, encode, weights, memory, batch=1))
-        generate = partial(config.next_frame, steps=1)
-        results.add(f"{name}, generator", **profile(results, generate, *inputs, batch=1))
+def other_sizes(results: Results) -> None:
+    shipped = jchgen.load("pretrained")
+    wide = ForecastModel(shipped.config, (64, 64), shipped.variables)  # its weights fit any grid
+    figures = profile(results, prediction(wide, 1, 1), 1)
+    results.add("forecast_fast, 64×64 frames, on the device", **figures)
+    for width in (24, 48):
+        model = forecast_model(replace(config_of("forecast_meanflow"), network=Sizes(width)))
+        _frame(results, f"forecast_meanflow, width {width}, a frame", model, 1)
+
+
+def _frame(results: Results, work: str, model: ForecastModel, draws: int) -> None:
+    """The loop of `predict` that follows the history, with the weights that it has."""
+    config, (weights, _, history, _) = model.config, model.arguments(histories(model, draws), 1)
+    memory = devices.compiled(config.encode)(weights, history[:, :1])
+    roll_out = devices.compiled(config.roll_out, static_argnums=(3, 4))
+    arrays = weights, jax.random.split(jax.random.key(0), draws), memory
+    loops = config.horizon if config.method.steps == 1 else 0  # two nested loops have no count
+    program = Program(roll_out, arrays, (config.horizon, None))
+    figures = profile(results, program, draws * config.horizon, loops)
+    results.add(work, **per_step(figures, config.horizon))

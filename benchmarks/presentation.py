@@ -7,8 +7,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from benchmarks.results import rows_of
+
 BEGIN, END = "<!-- Written by python -m benchmarks. -->", "<!-- End of its tables. -->"
 HORIZON = 10
+MODELS = ("site_", "forecast_", "cfmm", "cddim")
 TITLES = {
     "hardware": "Limits of the hardware",
     "site": "Sampling, in channels",
@@ -16,6 +19,8 @@ TITLES = {
     "training": "Training, in samples",
     "commands": "Whole commands, in rows",
     "tracing": "Ray tracing, in users",
+    "scores": "Trained for a time, and scored",
+    "counts": "Compiled for an H100: counts, not times",
 }
 
 
@@ -39,20 +44,37 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "mflop_each": ("MFLOP each", _number),
     "of_limit": ("Of the limit", "{:.0%}".format),
     "input_wait": ("Input wait", "{:.2%}".format),
+    "steps": ("Steps", "{:,}".format),
+    "minutes": ("Minutes", "{:.1f}".format),
+    "energy": ("Energy", "{:.3f}".format),
+    "cosine": ("Cosine", "{:.3f}".format),
+    "rank_w1": ("Rank W1", "{:.3f}".format),
+    "nmse_db": ("NMSE at 20 dB", "{:.2f}".format),
+    "coverage90_linear": ("Coverage, usual quantiles", "{:.2f}".format),
+    "kernels": ("Kernels", "{:,}".format),
+    "written_mb": ("Written, MB", _number),
+    "launches": ("Launches", "{:,}".format),
 }
 
 
 def tables(content: dict[str, Any]) -> str:
-    machine = ", ".join(f"{name.replace('_', ' ')} {x}" for name, x in content["machine"].items())
+    facts = content.get("machine", {}).items()
+    machine = ", ".join(f"{name.replace('_', ' ')} {x}" for name, x in facts)
     lines = [BEGIN, "", f"Machine: {machine}."]
+    if content.get("rehearsal"):
+        lines += ["", "A rehearsal with miniatures. Its figures mean nothing."]
     for suite, title in TITLES.items():
-        if not (rows := content["suites"].get(suite)):
+        if not (rows := sorted(rows_of(content, suite), key=_model)):
             continue
         keys = [key for key in COLUMNS if any(key in row for row in rows)]
         cells = [[COLUMNS[key][0] for key in keys], ["---"] * len(keys)]
         cells += [[COLUMNS[key][1](row[key]) if key in row else "" for key in keys] for row in rows]
         lines += ["", f"### {title}", "", *(f"| {' | '.join(row)} |" for row in cells)]
     return "\n".join([*lines, "", END])
+
+
+def _model(row: dict[str, Any]) -> str:
+    return row["work"].partition(",")[0] if row["work"].startswith(MODELS) else "~"
 
 
 def put_in_page(page: Path, content: dict[str, Any]) -> None:
@@ -64,11 +86,12 @@ def plot(content: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(12, 4.5), layout="constrained")
     for axes, suite in zip(figure.subplots(1, 2), ("site", "forecast"), strict=True):
         best: dict[tuple[str, str], float] = {}
-        for row in content["suites"].get(suite, []):
-            if row["work"].endswith(("NumPy", "a frame")) or row["by"] != "jchgen":
+        for row in rows_of(content, suite):
+            shown = row["work"].endswith(("NumPy", "a frame")) or row["by"] != "jchgen"
+            if shown and not re.search("history|width", row["work"]):
                 name = row["work"].removesuffix(", to NumPy").removesuffix(", on the device")
                 rate = row["per_second"] * (HORIZON if name.startswith("forecast_fast") else 1)
-                key = name.removesuffix(", a frame"), row["by"]
+                key = name.replace("a frame", f"{row['batch']} draw(s)"), row["by"]
                 best[key] = max(best.get(key, 0), rate)
         names = sorted(best, key=best.get)
         bars = axes.barh(

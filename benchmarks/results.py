@@ -1,8 +1,8 @@
-"""The JSON that the suites add to. It is saved after each row, so a run cut short keeps them."""
+"""The JSON that the items add to. It is saved after each row, so a run cut short keeps them."""
 
-import importlib
 import json
 import statistics
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +12,45 @@ from jchgen.base.files import write_json
 CALLS_FOR_P99 = 100
 
 
+def read(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text()) if path.exists() else {"items": {}}
+
+
+def rows_of(content: dict[str, Any], suite: str) -> list[dict[str, Any]]:
+    return [row for x in content["items"].values() if x["suite"] == suite for row in x["rows"]]
+
+
+@dataclass(frozen=True)
 class Results:
-    def __init__(self, path: Path, suite: str) -> None:
-        self._path, self._suite = path, suite
-        self.content: dict[str, Any] = json.loads(path.read_text()) if path.exists() else {}
-        self.content.setdefault("suites", {})[suite] = []
+    """What one item may do, and where its rows go."""
+
+    path: Path
+    item: str
+    small: bool = False
+    """Miniatures, which only try the code."""
+    deadline: float = float("inf")
+    """By `time.time()`."""
 
     def add(self, work: str, by: str = "jchgen", **figures: float) -> None:
         figures = {
             name: x if isinstance(x, int) else float(f"{x:.4g}") for name, x in figures.items()
         }
         print(f"{work:<44}{by:<20}{figures}", flush=True)
-        self.content["suites"][self._suite].append({"work": work, "by": by, **figures})
-        write_json(self._path, self.content)
+        content = read(self.path)
+        content["items"][self.item]["rows"].append({"work": work, "by": by, **figures})
+        write_json(self.path, content)
 
+    def note(self, **sections: Any) -> None:
+        write_json(self.path, read(self.path) | sections)
 
-def run_suite(path: Path, suite: str, torch: bool) -> None:
-    importlib.import_module(f"benchmarks.{suite}").run(Results(path, suite), torch)
+    def best_rate(self, suite: str, work: str) -> float | None:
+        rows = rows_of(read(self.path), suite)
+        rates = [row["per_second"] for row in rows if (row["work"], row["by"]) == (work, "jchgen")]
+        return max(rates, default=None)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return read(self.path).get("limits", {})
 
 
 def summary(seconds: list[float], batch: int | None = None) -> dict[str, float]:

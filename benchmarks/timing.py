@@ -6,7 +6,11 @@ from typing import Any
 
 import jax
 
+from benchmarks.programs import Program
 from benchmarks.results import Results, summary
+
+# A training step is slow on a CPU, and its first few also map their memory.
+STEP_SECONDS, STEP_WARM_UPS = 5.0, 3
 
 
 def timed(
@@ -23,27 +27,21 @@ def timed(
     return summary(seconds, batch)
 
 
-def flops(function: Callable[..., Any], *arguments: Any) -> float:
-    """By XLA's count, which takes a loop's body once. Only its CPU back end always gives one."""
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
-    with jax.default_device(jax.devices("cpu")[0]):
-        return jax.jit(function).lower(*shapes).cost_analysis()["flops"]
+def profile(results: Results, program: Program, batch: int, loops: int = 1) -> dict[str, float]:
+    """With its input on the device. `loops` is how often its main loop runs.
 
-
-def profile(
-    results: Results, function: Callable[..., Any], *arguments: Any, batch: int, loops: int = 1
-) -> dict[str, float]:
-    """Of a pure function on the device. `loops` is how often its main loop runs."""
-    arguments, started = jax.device_put(arguments), time.perf_counter()
-    compiled = jax.jit(function).lower(*arguments).compile()
-    compile_seconds, memory = time.perf_counter() - started, compiled.memory_analysis()
-    figures = timed(lambda: compiled(*arguments), batch)
+    XLA's count of operations takes a loop's body once, and only its CPU back end always gives one.
+    """
+    function, arrays, settings = program = program._replace(arrays=jax.device_put(program.arrays))
+    started = time.perf_counter()
+    lowered = function.lower(*arrays, *settings)
+    memory = lowered.compile().memory_analysis()
+    figures = {"compile_s": time.perf_counter() - started} | timed(program, batch)
     moved = memory.argument_size_in_bytes + memory.output_size_in_bytes
-    operations, limits = loops * flops(function, *arguments), results.content["limits"]
-    least_seconds = max(operations / limits["flops"], moved / limits["memory_bytes_per_s"])
-    return figures | {
-        "compile_s": compile_seconds,
-        "memory_mb": (moved + memory.temp_size_in_bytes) / 1e6,
-        "mflop_each": operations / batch / 1e6,
-        "of_limit": 1e3 * least_seconds / figures["median_ms"],
-    }
+    figures["memory_mb"] = (moved + memory.temp_size_in_bytes) / 1e6
+    if loops and (limits := results.limits) and jax.default_backend() == "cpu":
+        operations = loops * lowered.cost_analysis()["flops"]
+        least_seconds = max(operations / limits["flops"], moved / limits["memory_bytes_per_s"])
+        figures["mflop_each"] = operations / batch / 1e6
+        figures["of_limit"] = 1e3 * least_seconds / figures["median_ms"]
+    return figures

@@ -1,13 +1,19 @@
 """The prediction paper's ConvLSTM and U-Net in PyTorch, and the cost of one MeanFlow frame."""
 
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention, silu
 
 from benchmarks import torch_tools
+from benchmarks.forecast import DRAWS
+from benchmarks.programs import config_of, grid_of
+from benchmarks.results import Results
 from benchmarks.torch_tools import DEVICE
 
-HIDDEN, TIME, GRID = 128, 256, (16, 16)
+TIME = 256
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
@@ -44,15 +50,15 @@ class _Attention(nn.Module):
 class Frame(nn.Module):
     """One step of the rollout: read Z and μ, generate a frame, and encode it."""
 
-    def __init__(self, w: int = 32) -> None:
+    def __init__(self, w: int, hidden: int) -> None:
         super().__init__()
-        self.gates, self.norm = _conv(2 + HIDDEN, 4 * HIDDEN), nn.GroupNorm(1, HIDDEN)
-        self.latent, self.mean = _conv(HIDDEN, HIDDEN), _conv(HIDDEN, 2)
+        self.gates, self.norm = _conv(2 + hidden, 4 * hidden), nn.GroupNorm(1, hidden)
+        self.latent, self.mean = _conv(hidden, hidden), _conv(hidden, 2)
         self.embeddings = nn.ModuleList(
             nn.Sequential(nn.Linear(TIME, TIME), nn.SiLU(), nn.Linear(TIME, TIME)) for _ in "tr"
         )
         self.register_buffer("rates", 1000 * torch.logspace(0, -4, TIME // 2))
-        self.stem, self.down = _conv(2 + HIDDEN, w), nn.Conv2d(w, w, 4, 2, 1)
+        self.stem, self.down = _conv(2 + hidden, w), nn.Conv2d(w, w, 4, 2, 1)
         self.fine = nn.ModuleList([_Block(w, w), _Block(w, w)])
         self.coarse = nn.ModuleList(_Block(n * w, 2 * w, True) for n in (1, 2))
         self.middle = nn.ModuleList(_Block(2 * w, 2 * w, attend) for attend in (True, False))
@@ -87,12 +93,18 @@ class Frame(nn.Module):
         return self.head(through(self.last, torch.cat([self.up(x), fine], 1)))
 
 
-def time_frame(compiled: bool) -> dict[str, float]:
-    network, dtype = torch_tools.for_inference(Frame(), compiled)
-    cell, hidden = torch.randn(2, 1, HIDDEN, *GRID, device=DEVICE, dtype=dtype)
-    times = torch.tensor([[1.0, 0.0]], device=DEVICE, dtype=dtype)
+def frames(results: Results) -> None:
+    config = config_of("forecast_meanflow", results.small)
+    for compiled in (False, True):
+        sizes = config.network
+        network, dtype = torch_tools.for_inference(Frame(sizes.width, sizes.hidden), compiled)
+        for draws in DRAWS[: 1 if results.small else None]:
+            shape = 2, draws, sizes.hidden, *grid_of(config)
+            cell, hidden = torch.randn(shape, device=DEVICE, dtype=dtype)
+            work = partial(_frame, network, cell, hidden, cell.new_tensor([[1.0, 0.0]]))
+            figures = torch_tools.time_inference(work, draws, compiled)
+            results.add("forecast_meanflow, a frame", torch_tools.name(compiled), **figures)
 
-    def work() -> tuple[Tensor, ...]:
-        return network(cell, hidden, torch.randn(1, 2, *GRID, device=DEVICE, dtype=dtype), times)
 
-    return torch_tools.time_inference(work, 1, compiled)
+def _frame(network: Any, cell: Tensor, hidden: Tensor, times: Tensor) -> tuple[Tensor, ...]:
+    return network(cell, hidden, torch.randn_like(cell[:, :2]), times)

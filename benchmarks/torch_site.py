@@ -1,19 +1,23 @@
 """The site paper's U-Net, samplers and training step in PyTorch."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, max_pool2d, mse_loss
 
 from benchmarks import torch_tools
+from benchmarks.programs import config_of
+from benchmarks.results import Results
+from benchmarks.site import paper_count
+from benchmarks.timing import STEP_SECONDS, STEP_WARM_UPS
 from benchmarks.torch_tools import CUDA, DEVICE
-from jchgen.methods.diffusion import LEVELS, signal_and_noise
 
 IMAGE = (2, 4, 32)
+DIFFUSION = config_of("cddim").method
 
 
 def _units(*widths: int) -> nn.Sequential:
@@ -74,37 +78,47 @@ def _euler(velocity: Callable[[Tensor, float], Tensor], x: Tensor, steps: int) -
     return x
 
 
-def _ddim(noise: Callable[[Tensor, float], Tensor], x: Tensor, steps: int) -> Tensor:
-    scales = signal_and_noise().tolist()
-    for level, lower in pairwise(np.linspace(LEVELS, 0, steps + 1).round().astype(int).tolist()):
+def _ddim(velocity: Callable[[Tensor, float], Tensor], x: Tensor, steps: int) -> Tensor:
+    scales = DIFFUSION.signal_and_noise().tolist()
+    for level, lower in pairwise(DIFFUSION.step_levels(steps).tolist()):
         (alpha, sigma), (next_alpha, next_sigma) = scales[level], scales[lower]
-        ratio = next_alpha / alpha
-        x = ratio * x + (next_sigma - ratio * sigma) * noise(x, level / LEVELS)
+        clean = (alpha * x - sigma * velocity(x, level / DIFFUSION.levels)).clamp(-1, 1)
+        x = next_sigma / sigma * x + (next_alpha - next_sigma * alpha / sigma) * clean
     return x
 
 
-def sampling_timer(compiled: bool) -> Callable[[str, int, int], dict[str, float]]:
-    """Gives the figures for a method's name, a step count and a batch size."""
-    network, dtype = torch_tools.for_inference(UNet(), compiled)
-
-    def timer(method: str, steps: int, batch: int) -> dict[str, float]:
-        position = torch.randn(batch, 3, device=DEVICE, dtype=dtype)
-        sampler = {"flow_matching": _euler, "diffusion": _ddim}[method]
-
-        def field(x: Tensor, t: float) -> Tensor:
-            times = torch.full((batch, 1), t, device=DEVICE, dtype=dtype)
-            return network(x.contiguous(), times, position)
-
-        def work() -> Tensor:
-            return sampler(field, torch.randn(batch, *IMAGE, device=DEVICE, dtype=dtype), steps)
-
-        return torch_tools.time_inference(work, batch, compiled)
-
-    return timer
+def sampling(results: Results, name: str) -> None:
+    config, sampler = config_of(name, results.small), _euler if name == "cfmm" else _ddim
+    # A CPU's best batch may be one that its caches hold.
+    smaller = [16] * (name == "cfmm" and not CUDA and not results.small)
+    for compiled in (False, True):
+        network, dtype = torch_tools.for_inference(UNet(config.network.width), compiled)
+        for batch in (1, *smaller, paper_count(results)):
+            position = torch.randn(batch, 3, device=DEVICE, dtype=dtype)
+            work = partial(_sample, sampler, network, position)
+            with torch.no_grad():
+                work(2)  # a warm-up, which need not be a whole call
+            timing = partial(work, config.method.steps), batch, compiled
+            figures = torch_tools.time_inference(*timing, warm_ups=0)
+            results.add(f"{name}, on the device", torch_tools.name(compiled), **figures)
 
 
-def time_training(batch: int, compiled: bool) -> dict[str, float]:
-    module = UNet().to(DEVICE)
+def _sample(sampler: Any, network: Any, position: Tensor, steps: int) -> Tensor:
+    def field(x: Tensor, t: float) -> Tensor:
+        return network(x.contiguous(), position.new_full((len(x), 1), t), position)
+
+    return sampler(field, position.new_empty(len(position), *IMAGE).normal_(), steps)
+
+
+def training(results: Results) -> None:
+    config = config_of("cfmm", results.small)
+    for compiled in (False, True):
+        figures = _time_training(config.network.width, config.batch_size, compiled)
+        results.add("cfmm, a step", torch_tools.name(compiled), **figures)
+
+
+def _time_training(width: int, batch: int, compiled: bool) -> dict[str, float]:
+    module = UNet(width).to(DEVICE)
     optimizer = torch.optim.Adam(module.parameters(), 1e-4, fused=compiled)
     network: Any = module
     if compiled:
@@ -120,4 +134,4 @@ def time_training(batch: int, compiled: bool) -> dict[str, float]:
         mse_loss(velocity.float(), change).backward()
         optimizer.step()
 
-    return torch_tools.time_work(step, batch)
+    return torch_tools.time_work(step, batch, budget=STEP_SECONDS, warm_ups=STEP_WARM_UPS)

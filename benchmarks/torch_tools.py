@@ -9,7 +9,7 @@ from benchmarks.timing import timed
 
 CUDA = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if CUDA else "cpu")
-# Most CPUs only emulate bfloat16, which would slow the baseline.
+# As in jchgen. Most CPUs only emulate bfloat16.
 FAST_DTYPE = torch.bfloat16 if CUDA else torch.float32
 torch.backends.cudnn.benchmark = True
 
@@ -26,11 +26,13 @@ def for_inference(module: torch.nn.Module, compiled: bool) -> tuple[Any, torch.d
     return torch.compile(module, dynamic=False, options={"freezing": True}), FAST_DTYPE
 
 
-def time_inference(work: Callable[[], Any], batch: int, compiled: bool) -> dict[str, float]:
+def time_inference(
+    work: Callable[[], Any], batch: int, compiled: bool, **options: Any
+) -> dict[str, float]:
     """A compiled loop is replayed whole from one CUDA graph, so no launch goes through Python."""
     with torch.no_grad():
         if not (compiled and CUDA):
-            return time_work(work, batch)
+            return time_work(work, batch, **options)
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
@@ -43,10 +45,10 @@ def time_inference(work: Callable[[], Any], batch: int, compiled: bool) -> dict[
         return time_work(graph.replay, batch)
 
 
-def time_work(work: Callable[[], Any], batch: int) -> dict[str, float]:
+def time_work(work: Callable[[], Any], batch: int, **options: Any) -> dict[str, float]:
     def synchronised() -> None:
         work()
         if CUDA:
             torch.cuda.synchronize()
 
-    return timed(synchronised, batch, warm_ups=3 if CUDA else 1)
+    return timed(synchronised, batch, **{"warm_ups": 3 if CUDA else 1} | options)

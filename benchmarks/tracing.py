@@ -12,7 +12,7 @@ from jchgen.simulate.tracer import Tracer
 WORK = "Munich, 300,000 rays"
 
 
-def run(results: Results, torch: bool) -> None:
+def run(results: Results) -> None:
     scenario = Scenario(rays=300_000)
     scene = Scene(scenario.scene, scenario.carrier_hz)
     tracer = Tracer(scene, scenario)

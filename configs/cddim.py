@@ -12,9 +12,20 @@ from jchgen.training.config import Optimizer
 
 config = SiteConfig(
     network=UNet(width=256),
-    # Channels are divided by their peak, so no value lies beyond 1.
-    method=Diffusion(steps=150, condition_dropout=0.1, guidance=0.0, clip=1.0),
+    # A network that outputs the noise, on the full linear schedule, has its errors magnified 150
+    # times. docs/papers.md has the figures. Channels are divided by their peak, so no value lies
+    # beyond 1.
+    method=Diffusion(
+        steps=150,
+        schedule="cosine",
+        predicts="velocity",
+        condition_dropout=0.1,
+        guidance=0.0,
+        clip=1.0,
+    ),
     epochs=3000,
     batch_size=100,
+    validations=10,
+    keep="best",
     optimizer=Optimizer(learning_rate=1e-4),
 )

@@ -15,5 +15,7 @@ config = SiteConfig(
     method=FlowMatching(steps=10),
     epochs=3000,
     batch_size=100,
+    validations=10,
+    keep="best",
     optimizer=Optimizer(learning_rate=1e-4),
 )

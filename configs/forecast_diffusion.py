@@ -12,5 +12,13 @@ from jchgen.methods.diffusion import Diffusion
 
 config = replace(
     forecast_meanflow.config,
-    method=Diffusion(steps=3, schedule="cosine", predicts="data", condition_dropout=0.0),
+    method=Diffusion(
+        steps=3,
+        levels=2000,
+        schedule="cosine",
+        spacing="leading",
+        predicts="data",
+        huber=0.016,
+        condition_dropout=0.0,
+    ),
 )

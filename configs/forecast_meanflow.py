@@ -16,6 +16,8 @@ config = RolloutConfig(
     ),
     steps=50_000,
     batch_size=256,
+    validations=25,
+    keep="best",
     optimizer=Optimizer(
         learning_rate=2e-4, warmup=0.02, decay="cosine", beta2=0.95, clip_norm=1.0, ema_decay=0.9999
     ),

@@ -5,6 +5,7 @@ Imports are late throughout, so that `jchgen --help` does not load JAX.
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from jchgen.site.model import SiteModel
 
 __all__ = ["UserError", "fit", "from_arrays", "load", "read", "save"]
+
+# JAX would take three quarters of a GPU at its first use, and leave PyTorch or TensorFlow none.
+if not any(name.endswith("_CLIENT_MEM_FRACTION") for name in os.environ):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def load(run: str | Path) -> SiteModel | ForecastModel:

@@ -1,5 +1,6 @@
 """This job's devices, and how rows are spread over them. Weights are whole on every device."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,21 @@ from jchgen.base.settings import Precision
 from jchgen.base.team import ALONE, Team
 
 ROWS = "rows"
+# What a CUDA graph may hold. By default a convolution or a loop ends it, and costs a launch.
+IN_CUDA_GRAPHS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,CONVOLUTION,WHILE"
+GRAPH_FLAG = "xla_gpu_enable_command_buffer"
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` for a function that the host calls. A choice in XLA_FLAGS stands."""
+    ours = jax.default_backend() == "gpu" and GRAPH_FLAG not in os.environ.get("XLA_FLAGS", "")
+    return jax.jit(
+        function, compiler_options={GRAPH_FLAG: IN_CUDA_GRAPHS} if ours else {}, **options
+    )
 
 
 def compute_dtype(precision: Precision) -> Any:
@@ -59,26 +71,19 @@ def on_local_devices(weights: Any) -> Any:
     return jax.device_put(weights, whole_on(_local_mesh()))
 
 
-def over_local_devices(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `function(shared, rows, settings)`, with a part of `rows` on each local device.
+def over_local_devices(function: Callable[..., Any], shared: Any, rows: tuple[Any, ...]) -> Any:
+    """`function(shared, rows)` under `jit`, with a part of `rows` on each local device.
 
-    `settings` are static. Rows that do not divide evenly are computed by every device.
+    Rows that do not divide evenly are computed by every device.
     """
     mesh = _local_mesh()
-
-    def spread(shared: Any, rows: tuple[Any, ...], settings: Any) -> Any:
-        if mesh.size == 1:
-            return function(shared, rows, settings)
-        parts = PartitionSpec(None if len(rows[0]) % mesh.size else ROWS)
-        return jax.shard_map(
-            lambda *arrays: function(*arrays, settings),
-            mesh=mesh,
-            in_specs=(PartitionSpec(), parts),
-            out_specs=parts,
-            check_vma=False,
-        )(shared, rows)
-
-    return jax.jit(spread, static_argnums=2)
+    if mesh.size == 1:
+        return function(shared, rows)
+    parts = PartitionSpec(None if len(rows[0]) % mesh.size else ROWS)
+    specs = PartitionSpec(), parts
+    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=parts, check_vma=False)(
+        shared, rows
+    )
 
 
 def _local_mesh() -> Mesh:

@@ -1,10 +1,17 @@
 """The error that a user can put right."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 CHECK_THE_FILE = "Check that it is whole and of that kind."
+# As XLA, a TPU, CUDA's driver, cuDNN and cuBLAS say it. RESOURCE_EXHAUSTED may also be a full disk.
+NO_MEMORY = re.compile(
+    "out.of.memory|error allocating device buffer|failed to allocate|allocation_failed|alloc_failed"
+    "|attempting to (allocate|reserve)|bad_alloc",
+    re.IGNORECASE,
+)
 
 
 class UserError(ValueError):
@@ -42,5 +49,5 @@ def first_line(error: BaseException) -> str:
 
 def out_of_memory(error: BaseException) -> bool:
     """On the host or on a device, for which XLA has no type of its own."""
-    from_xla = isinstance(error, RuntimeError) and "out of memory" in str(error).lower()
-    return from_xla or isinstance(error, MemoryError)
+    from_xla = isinstance(error, RuntimeError | ValueError) and not isinstance(error, UserError)
+    return isinstance(error, MemoryError) or (from_xla and bool(NO_MEMORY.search(str(error))))

@@ -34,8 +34,11 @@ USAGE = "\n".join(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    words = sys.argv[1:] if arguments is None else arguments
     process.set_up()
-    execute(sys.argv[1:] if arguments is None else arguments)
+    if words and words[0] in COMPUTING:
+        process.reuse_memory()
+    execute(words)
 
 
 def execute(arguments: Sequence[str]) -> None:
@@ -45,7 +48,7 @@ def execute(arguments: Sequence[str]) -> None:
         _leave(str(error), 2)
     except KeyboardInterrupt:
         _leave("interrupted.", 130)
-    except (MemoryError, RuntimeError) as error:
+    except (MemoryError, RuntimeError, ValueError) as error:
         if not out_of_memory(error):
             raise
         _leave(f"out of memory ({first_line(error)}). {MEMORY_REMEDY}", 2)

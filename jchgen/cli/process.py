@@ -1,7 +1,9 @@
 """What the command sets for its whole process. As a library, jchgen leaves all this alone."""
 
+import ctypes
 import importlib.util
 import os
+import platform
 import signal
 from pathlib import Path
 
@@ -9,6 +11,8 @@ from jchgen.base.errors import install_command
 
 CACHE_BYTES = 2**30
 DEVICE_FILES = Path("/dev")
+# The numbers of glibc's mallopt.
+TRIM_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -4, -8
 
 
 def set_up() -> None:
@@ -18,16 +22,26 @@ def set_up() -> None:
         _keep_compiled_programs()
 
 
+def reuse_memory() -> None:
+    """glibc would return XLA's large buffers after every call, and fault their pages in again.
+
+    Call it before any thread starts: other arenas than the first cannot hold them.
+    """
+    if platform.libc_ver()[0] == "glibc" and "malloc" not in os.environ.get("GLIBC_TUNABLES", ""):
+        for setting, value in ((ARENA_MAX, 1), (MMAP_MAX, 0), (TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
 def mention_unused_gpu() -> None:
     has_gpu = any(DEVICE_FILES.glob("nvidia[0-9]*"))
-    if (
-        has_gpu
-        and not importlib.util.find_spec("jax_plugins")
-        and "JAX_PLATFORMS" not in os.environ
-    ):
+    if has_gpu and not _has_accelerator_plugin() and "JAX_PLATFORMS" not in os.environ:
         from jchgen.base.console import note  # or `jchgen --help` would load rich
 
         note(f"This machine has a GPU, but its jax runs only on the CPU. {install_command('cuda')}")
+
+
+def _has_accelerator_plugin() -> bool:
+    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
 
 
 def _keep_compiled_programs() -> None:
@@ -48,4 +62,6 @@ def _keep_compiled_programs() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
     # On some Intel CPUs, XLA logs a false alarm for each program that it loads (jax issue 38445).
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # The level that hides it would hide an accelerator's errors too.
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not _has_accelerator_plugin():
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

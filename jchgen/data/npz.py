@@ -1,20 +1,20 @@
 """Write the public `.npz` layout, and read back the arrays of a run."""
 
-import shutil
+import io
+import math
 import zipfile
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from jchgen.base import files
 from jchgen.base.errors import UserError
 from jchgen.base.threads import in_threads
 from jchgen.data.arrays import listing, open_arrays
-from jchgen.data.dataset import Columns, Timing, signal_key
+from jchgen.data.dataset import Columns, Timing
 from jchgen.data.file_info import info_arrays
 from jchgen.radio.panels import OUR_ORDER, Site
 
@@ -29,38 +29,53 @@ def read_arrays(path: Path, keys: Iterable[str]) -> Columns:
 def write_npz(
     path: Path, info: Site | Timing, rows: int, blocks: Iterable[Columns], order: str = OUR_ORDER
 ) -> None:
-    """Write `rows` rows whose antennas are in `order`, in the background while more are made.
-
-    A zip file takes one array at a time, so all but the signal wait in temporary files.
-    """
-    key, waiting = signal_key(info), dict[str, IO[bytes]]()
-    with ExitStack() as stack:
-        archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(files.atomic(path)), "w"))
-
-        def member(name: str) -> IO[bytes]:
-            return archive.open(f"{name}.npy", "w", force_zip64=True)
+    """Write `rows` rows whose antennas are in `order`, in the background while more are made."""
+    members: dict[str, _Member] = {}
+    with files.atomic(path) as partial, partial.open("wb") as file:
 
         def append(block: Columns) -> None:
             for name, column in block.items():
-                column = np.ascontiguousarray(column)
-                if name not in waiting:
-                    waiting[name] = (
-                        signal
-                        if name == key
-                        else stack.enter_context(TemporaryFile(dir=path.parent))
-                    )
-                    header = np.lib.format.header_data_from_array_1_0(column)
-                    header["shape"] = (rows, *column.shape[1:])
-                    np.lib.format.write_array_header_1_0(waiting[name], header)
-                waiting[name].write(column.data)
+                if name not in members:
+                    start = max((member.end for member in members.values()), default=0)
+                    members[name] = _Member(file, start, name, column, rows)
+                members[name].append(np.ascontiguousarray(column).data)
 
-        with member(key) as signal:
-            for _ in in_threads(append, blocks, 1):
-                pass
-        for name in sorted(waiting.keys() - {key}):
-            waiting[name].seek(0)
-            with member(name) as file:
-                shutil.copyfileobj(waiting[name], file)
-        for name, array in info_arrays(info, order).items():
-            with member(name) as file:
-                np.lib.format.write_array(file, array)
+        for _ in in_threads(append, blocks, 1):
+            pass
+        entries = [member.finish() for member in members.values()]
+        file.seek(0, io.SEEK_END)
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.infolist().extend(entries)
+            for name, array in info_arrays(info, order).items():
+                with archive.open(f"{name}.npy", "w") as small:
+                    np.lib.format.write_array(small, array)
+
+
+class _Member:
+    """A column's place in a zip file, which is known from the start.
+
+    `zipfile` writes one member at a time, with a checksum that is slower than a fast disk.
+    """
+
+    def __init__(self, file: IO[bytes], start: int, name: str, like: np.ndarray, rows: int) -> None:
+        header, shape = io.BytesIO(), (rows, *like.shape[1:])
+        layout = {"descr": like.dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(header, layout)
+        self._file, self._entry = file, zipfile.ZipInfo(f"{name}.npy")
+        self._entry.header_offset, self._entry.CRC = start, 0
+        size = header.tell() + like.itemsize * math.prod(shape)
+        self._entry.file_size = self._entry.compress_size = size
+        self._at = start + len(self._entry.FileHeader(zip64=True))
+        self.end = self._at + size
+        self.append(header.getbuffer())
+
+    def append(self, data: memoryview) -> None:
+        self._entry.CRC = zlib_ng.crc32(data, self._entry.CRC)
+        self._file.seek(self._at)
+        self._at += self._file.write(data)
+
+    def finish(self) -> zipfile.ZipInfo:
+        assert self._at == self.end, f"{self._entry.filename} got another number of rows"
+        self._file.seek(self._entry.header_offset)
+        self._file.write(self._entry.FileHeader(zip64=True))
+        return self._entry

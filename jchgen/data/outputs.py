@@ -16,7 +16,7 @@ from jchgen.base.team import ALONE, Team
 from jchgen.data.dataset import SHARD_BYTES, Columns, Recipe, Timing, concatenate, one_row_per_draw
 from jchgen.data.file_info import info_arrays
 from jchgen.data.npz import write_npz
-from jchgen.data.records import write_records
+from jchgen.data.records import begun_provenance, write_records
 from jchgen.radio.antenna_order import moves
 from jchgen.radio.panels import OUR_ORDER, Site
 
@@ -83,8 +83,16 @@ class Output:
         per_shard: int | None = None,
         order: str = OUR_ORDER,
     ) -> None:
-        """Write `count` rows, of which any run can be made on its own, and show the progress."""
-        rows = per_shard or rows_per_shard(row_bytes)
+        """Write `count` rows, of which any run can be made on its own, and show the progress.
+
+        A folder that another machine began keeps its size of shard.
+        """
+        rows = (
+            begun_provenance(self.path).get("rows_per_shard")
+            or per_shard
+            or rows_per_shard(row_bytes)
+        )
+        provenance = provenance | {"rows_per_shard": rows}
         with progress(label, count) as bar:
 
             def make_shard(shard: int) -> Columns:

@@ -7,7 +7,6 @@ number, so a resumed run needs no iterator state.
 
 import itertools
 import math
-import zlib
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Integer
+from zlib_ng import zlib_ng
 
 from jchgen.base import devices
 from jchgen.base.errors import UserError
@@ -58,7 +58,7 @@ class Index:
         for block in _prefetched(grain.MapDataset.source(dataset.blocks), 16):
             for name in sorted(block.keys() - {"los", "far"}):
                 require_finite(f"{dataset.name}: {name}", block[name], starts[-1])
-                checksums[name] = zlib.crc32(block[name].ravel().data, checksums.get(name, 0))
+                checksums[name] = zlib_ng.crc32(block[name].ravel().data, checksums.get(name, 0))
             if check:
                 check(block, starts[-1])
             rows = row_count(block)

@@ -159,14 +159,22 @@ def _to_be_made(folder: Path, shards: range, manifest: Manifest) -> list[int]:
     return [shard for shard in shards if shard not in sound]
 
 
+def begun_provenance(folder: Path) -> dict[str, Any]:
+    """Of whatever job has written in `folder`."""
+    return manifest.provenance if (manifest := _any_manifest(folder)) else {}
+
+
+def _any_manifest(folder: Path) -> Manifest | None:
+    path = next(filter(Path.exists, (folder / MANIFEST, folder / UNFINISHED)), None)
+    return files.read_json(path, Manifest, FORMAT_VERSION) if path else None
+
+
 def _begun(folder: Path, provenance: dict[str, Any]) -> Manifest | None:
     """The manifest of the same job's earlier work in `folder`; None if the folder is unused."""
-    for path in (folder / MANIFEST, folder / UNFINISHED):
-        if path.exists():
-            manifest = files.read_json(path, Manifest, FORMAT_VERSION)
-            if difference := next(differences(manifest.provenance, provenance), None):
-                raise UserError(f"{folder} holds other data: {difference}. Choose another --out.")
-            return manifest
+    if manifest := _any_manifest(folder):
+        if difference := next(differences(manifest.provenance, provenance), None):
+            raise UserError(f"{folder} holds other data: {difference}. Choose another --out.")
+        return manifest
     if not files.is_unused(folder):
         raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
     return None

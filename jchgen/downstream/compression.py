@@ -17,7 +17,7 @@ from jchgen.methods.interface import Loss
 from jchgen.nets.crnet import CrNet, code_size
 from jchgen.radio.beamspace import to_beams
 from jchgen.radio.panels import Site
-from jchgen.training.inference import in_batches
+from jchgen.training.inference import in_batches, window
 from jchgen.training.step import Objective, Variables
 
 FINAL_RATE_SHARE = 0.01
@@ -53,7 +53,7 @@ def crnet(site: Site, settings: Compression, test: Channels) -> Contest:
 
     def score(variables: Variables, _: int) -> Scores:
         output = in_batches(
-            lambda rows: reconstruct(variables, images[rows]), len(images), TEST_BATCH
+            lambda *rows: reconstruct(variables, window(images, *rows)), len(images), TEST_BATCH
         )
         return {"nmse_db": nmse_db(images - 0.5, output - 0.5)}
 

@@ -62,6 +62,10 @@ class ForecastConfig(TrainConfig, ABC):
     def activations(self, cells: int, draws: int) -> int:
         """Values per sequence in the widest layer, for frames of `cells` coefficients."""
 
+    def prepare(self, variables: Variables, grid: tuple[int, int]) -> Variables:
+        """The weights that `forecast` takes, with what is constant computed once."""
+        return variables
+
     def too_fast(self, history: Frames) -> Bool[Array, " batch"]:
         """Whether a history changes faster than this predictor can follow."""
         return jnp.zeros(len(history), bool)

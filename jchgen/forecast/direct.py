@@ -14,6 +14,7 @@ from jchgen.base.devices import compute_dtype
 from jchgen.forecast.config import DrawKeys, Draws, ForecastConfig, Frames
 from jchgen.methods.interface import Loss
 from jchgen.nets.doppler_net import DopplerModule, DopplerNet, Posterior
+from jchgen.nets.layers import prepared
 from jchgen.training.step import Variables
 
 Cells = Complex[Array, "batch beams taps frames"]
@@ -55,6 +56,11 @@ class DirectConfig(ForecastConfig):
         mismatch = jnp.mean((missed / posterior.spread + drawn * posterior.spread) / unit)
         # The root, so that hopeless sequences do not drown the predictable ones.
         return jnp.sqrt(per_frame).mean() + 0.05 * mismatch, ({"error": error.mean()}, {})
+
+    def prepare(self, variables: Variables, grid: tuple[int, int]) -> Variables:
+        if self.module.dtype == jnp.float32:  # there is nothing to convert, and tracing is slow
+            return variables
+        return prepared(self.module, variables, jnp.ones((1, *grid, self.history), jnp.complex64))
 
     def forecast(
         self,

@@ -4,12 +4,12 @@ import copy
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Complex, Integer, PRNGKeyArray
+from jaxtyping import Array, Bool, Complex, PRNGKeyArray
 from numpy.typing import ArrayLike
 from pydantic import Discriminator, TypeAdapter
 
@@ -22,7 +22,7 @@ from jchgen.forecast.direct import DirectConfig
 from jchgen.forecast.rollout import RolloutConfig
 from jchgen.forecast.stream import Stream
 from jchgen.training.checkpoints import Checkpoints
-from jchgen.training.inference import draw_key, full_batch, in_batches, whole
+from jchgen.training.inference import draw_key, full_batch, in_batches, whole, window, writable
 from jchgen.training.portable import RowFunction
 from jchgen.training.run_files import CONFIG_FILE
 from jchgen.training.run_folder import read_header
@@ -56,7 +56,8 @@ class ForecastModel:
     def __init__(self, config: ForecastConfig, grid: tuple[int, int], variables: Variables) -> None:
         self.config, self.grid = config, grid
         self._set_weights(variables)
-        self._compiled_batch = devices.over_local_devices(self._batch)
+        self.predictor = devices.compiled(self._numbered_batch, static_argnums=3)
+        """What `predict` calls, with `arguments`."""
 
     @classmethod
     def load(cls, run: Path) -> "ForecastModel":
@@ -75,9 +76,10 @@ class ForecastModel:
         return other
 
     def _set_weights(self, variables: Variables) -> None:
+        self.variables = variables
         # Tied to no device, so that `generate` runs wherever its arguments are.
-        self.variables = jax.device_put(variables)
-        self._weights_everywhere = devices.on_local_devices(self.variables)
+        self._weights = jax.device_put(self.config.prepare(variables, self.grid))
+        self._weights_everywhere = devices.on_local_devices(self._weights)
 
     def fingerprint(self) -> str:
         return fingerprint(jax.tree.leaves(self.variables))
@@ -94,7 +96,7 @@ class ForecastModel:
         self._require_shape("history", history.shape)
         rows = jnp.asarray(history).reshape(-1, *history.shape[-3:])[:, -self.config.history :]
         keys = jax.random.split(key, (len(rows), draws))
-        future, _ = self._forecast(self.variables, keys, rows, self._horizon(horizon), steps)
+        future, _ = self._forecast(self._weights, keys, rows, self._horizon(horizon), steps)
         return future.reshape(*history.shape[:-3], *future.shape[1:])
 
     def predict(
@@ -118,7 +120,7 @@ class ForecastModel:
         )
         if too_fast.any():
             raise self.config.too_fast_error(f"Sequence {first + too_fast.argmax()} of the history")
-        return future[:, 0] if draws is None else future
+        return writable(future[:, 0] if draws is None else future)
 
     def stream(
         self,
@@ -155,15 +157,28 @@ class ForecastModel:
         on_progress: Callable[[int], None] = lambda done: None,
     ) -> tuple[Complex[np.ndarray, "n draws horizon antennas subcarriers"], Bool[np.ndarray, " n"]]:
         """For a `usable` history: the draws, and which sequences were too fast to follow."""
-        settings, first = self._settings(draws, horizon, steps), whole("first", first, 0)
-        shared = self._weights_everywhere, np.uint32(whole("seed", seed, 0))
+        first = whole("first", first, 0)
 
-        def batch(rows: Integer[np.ndarray, " batch"]) -> tuple[Draws, Array]:
-            numbers = (first + rows).astype(np.uint32)
-            return self._compiled_batch(shared, (numbers, history[rows]), settings)
+        def batch(start: int, size: int) -> tuple[Draws, Array]:
+            rows = window(history, start, size)
+            return self.predictor(*self.arguments(rows, draws, horizon, steps, seed, first + start))
 
+        draws = self._settings(draws, horizon, steps)[0]
         largest = full_batch(self.config.activations(self.grid[0] * self.grid[1], draws or 1))
         return in_batches(batch, len(history), largest, on_progress)
+
+    def arguments(
+        self,
+        history: History,
+        draws: int | None,
+        horizon: int | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        row: int = 0,
+    ) -> tuple[Any, ...]:
+        """For `predictor`. `row` is the number of the first sequence."""
+        numbers = np.array([whole("seed", seed, 0), row % 2**32], np.uint32)
+        return self._weights_everywhere, numbers, history, self._settings(draws, horizon, steps)
 
     def portable(
         self, draws: int | None = None, horizon: int | None = None, steps: int | None = None
@@ -173,7 +188,7 @@ class ForecastModel:
 
         def one(seed: Array, row: Array, history: Array) -> Array:
             rows = row[None], history[None]
-            future, too_fast = self._batch((self.variables, seed), rows, settings)
+            future, too_fast = self._batch((self._weights, seed), rows, settings)
             return jnp.where(too_fast[0], np.nan, future[0, 0] if draws is None else future[0])
 
         return RowFunction(
@@ -210,6 +225,13 @@ class ForecastModel:
                 f"Train one: jchgen train --config forecast_fast --horizon {horizon}"
             )
         return whole("horizon", horizon, 1, MOST_FRAMES)
+
+    def _numbered_batch(
+        self, weights: Variables, numbers: Array, history: Frames, settings: Settings
+    ) -> tuple[Draws, Bool[Array, " batch"]]:
+        seed, rows = numbers[0], numbers[1] + jnp.arange(len(history), dtype=np.uint32)
+        batch = partial(self._batch, settings=settings)
+        return devices.over_local_devices(batch, (weights, seed), (rows, history))
 
     def _batch(
         self, shared: tuple[Variables, Array], rows: tuple[Array, Frames], settings: Settings

@@ -1,5 +1,6 @@
 """The prediction paper's models, which generate a frame and then read it as history."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -17,10 +18,13 @@ from jchgen.methods.diffusion import Diffusion
 from jchgen.methods.interface import Loss, Network
 from jchgen.methods.mean_flow import MeanFlow
 from jchgen.nets.attention_unet import AttentionUNet
-from jchgen.nets.conv_lstm import ConvLstm, Image, Memory
+from jchgen.nets.conv_lstm import ConvLstm, Memory
+from jchgen.nets.layers import Image, prepared
 from jchgen.training.step import Variables
 
 PLANE_SCALE = 2**0.5  # unit power becomes unit variance in each plane
+# Up to here, an accelerator keeps every frame's gates for the gradient: 0.5 MB a sequence each.
+MOST_UNROLLED_FRAMES = 32
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,8 @@ class RolloutConfig(ForecastConfig):
     ) -> Loss:
         """On the next frame only: the paper's algorithm 1."""
         dropout_key, method_key = jax.random.split(key)
-        # Inside a loop, XLA's CPU back end is 30 times slower at a convolution's weight gradient.
-        memory, target = self.encode(variables, history, unroll=on_cpu()), _to_planes(future[:, 0])
+        unroll = not on_cpu() and history.shape[1] <= MOST_UNROLLED_FRAMES
+        memory, target = self.encode(variables, history, unroll), _to_planes(future[:, 0])
         latent, mean = self.encode_with(
             variables, "read", memory, True, rngs={"dropout": dropout_key}
         )
@@ -73,13 +77,28 @@ class RolloutConfig(ForecastConfig):
         if self.point:
             return mean_error, ({"error": mean_error}, {})
         centre, condition = self._centre_and_condition(latent, mean)
-        network = self._network(variables)
-        loss, (figures, _) = self.method.loss(
-            lambda *inputs: (network(*inputs), None), method_key, target - centre, condition
-        )
+
+        def network(x: Image, times: Array, condition: Image) -> tuple[Image, None]:
+            films = self.generate_with(variables, "embed_times", times)
+            return self._body(variables, x, films, condition), None
+
+        loss, (figures, _) = self.method.loss(network, method_key, target - centre, condition)
         if not self.prior:
             return loss, (figures, {})
         return loss + mean_error, (figures | {"mean_error": mean_error}, {})
+
+    def prepare(self, variables: Variables, grid: tuple[int, int]) -> Variables:
+        params, frame = variables["params"], jnp.zeros((1, *grid, 2))
+        inputs: dict[str, Any] = {"encoder": (frame,)}
+        if not self.point:
+            times = jnp.zeros((1, self.method.time_inputs))
+            inputs["generator"] = frame, times, jnp.zeros((1, *grid, self.network.hidden))
+        return {
+            "params": {
+                n: prepared(getattr(self, n), {"params": params[n]}, *x)["params"]
+                for n, x in inputs.items()
+            }
+        }
 
     def forecast(
         self,
@@ -105,11 +124,12 @@ class RolloutConfig(ForecastConfig):
         horizon: int,
         steps: int | None,
     ) -> Float[Array, "batch horizon antennas subcarriers 2"]:
-        fold_in = jax.vmap(jax.random.fold_in, (0, None))
+        fold_in, steps = jax.vmap(jax.random.fold_in, (0, None)), steps or self.method.steps
+        network = None if self.point else self._network(variables, steps)
 
         def step(memory: Memory, number: Array) -> tuple[Memory, Image]:
             frame_keys = None if keys is None else fold_in(keys, number)
-            frame = self.next_frame(variables, frame_keys, memory, steps)
+            frame = self._next_frame(variables, network, frame_keys, memory, steps)
             return self.encode_with(variables, "step", memory, frame), frame
 
         return jax.lax.scan(step, memory, jnp.arange(horizon))[1].swapaxes(0, 1)
@@ -123,48 +143,55 @@ class RolloutConfig(ForecastConfig):
 
         frames = _to_planes(history).swapaxes(0, 1)
         empty = self.encode_with(variables, "empty", frames[0])
+        if unroll:
+            return functools.reduce(lambda memory, frame: step(memory, frame)[0], frames, empty)
         # The gradient recomputes the gates, which would otherwise fill the memory.
-        return jax.lax.scan(jax.checkpoint(step, prevent_cse=unroll), empty, frames, unroll=unroll)[
-            0
-        ]
+        return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), empty, frames)[0]
 
     def encode_with(self, variables: Variables, method: str, *inputs: Any, **options: Any) -> Any:
         weights = {"params": variables["params"]["encoder"]}
         return self.encoder.apply(weights, *inputs, method=method, **options)
 
-    def next_frame(
-        self, variables: Variables, keys: Array | None, memory: Memory, steps: int | None
+    def generate_with(self, variables: Variables, method: str, *inputs: Any) -> Any:
+        weights = {"params": variables["params"]["generator"]}
+        return self.generator.apply(weights, *inputs, method=method)
+
+    def _next_frame(
+        self,
+        variables: Variables,
+        network: Network | None,
+        keys: Array | None,
+        memory: Memory,
+        steps: int,
     ) -> Image:
         """Without keys, the frame that the generator makes from the middle of its noise."""
         latent, mean = self.encode_with(variables, "read", memory)
-        if self.point:
+        if network is None:
             return mean
         noise = jnp.zeros_like(mean)
         if keys is not None:
             noise = jax.vmap(lambda key: jax.random.normal(key, mean.shape[1:]))(keys)
         centre, condition = self._centre_and_condition(latent, mean)
-        network = self._network(variables)
-        return centre + self.method.sample(network, noise, condition, steps or self.method.steps)
+        return centre + self.method.sample(network, noise, condition, steps)
 
     def _centre_and_condition(self, latent: Image, mean: Image) -> tuple[Image, Image]:
         centre = jax.lax.stop_gradient(mean) if self.prior else jnp.zeros_like(mean)
         return centre, jnp.concatenate([centre, latent], axis=-1)
 
-    def _network(self, variables: Variables) -> Network:
+    def _network(self, variables: Variables, steps: int) -> Network:
+        """Every frame is sampled at the same times, so they are embedded once."""
+        films = self.generate_with(variables, "embed_times", self.method.step_times(steps))
+        return Network(functools.partial(self._body, variables), embed_times=lambda _: films)
+
+    def _body(self, variables: Variables, x: Image, films: Any, condition: Image) -> Image:
         """Both methods run on the residual Y − μ.
 
         μ-Diffusion shows its generator that residual. μ-MeanFlow's path from μ + ε to Y is the
         residual's path moved by μ, so its generator gets μ added back.
         """
-
-        def network(x: Image, times: Array, condition: Image) -> Any:
-            centre, latent = condition[..., :2], condition[..., 2:].astype(self.generator.dtype)
-            x = x + centre if isinstance(self.method, MeanFlow) else x
-            return self.generator.apply(
-                {"params": variables["params"]["generator"]}, x, times, latent
-            )
-
-        return network
+        centre, latent = condition[..., :2], condition[..., 2:].astype(self.generator.dtype)
+        x = x + centre if isinstance(self.method, MeanFlow) else x
+        return self.generate_with(variables, "body", x, films, latent)
 
 
 def _to_planes(csi: Array) -> Array:

@@ -55,7 +55,10 @@ def train(config: ForecastConfig, dataset: Dataset[Timing] | None, run: Path) ->
     if len(source.validation):
         validator = Validator(config, source.validation, source.total_steps)
         task = replace(
-            task, validate=validator.score, calibrate=validator.calibrate if direct else None
+            task,
+            validate=validator.score,
+            criterion="nmse_db",
+            calibrate=validator.calibrate if direct else None,
         )
     elif direct:
         note("Without validation data the spread is not calibrated. Raise --holdout for that.")

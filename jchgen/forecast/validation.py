@@ -30,7 +30,8 @@ class Validator:
         unit = 1 / np.asarray(root_mean_square(jnp.asarray(sequences[:, : config.history])))
         past, self._future = np.split(sequences * unit, [config.history], axis=1)
         self._history = np.asarray(with_noise(jax.random.key(0), past, config.snr_db))
-        self._model = ForecastModel(config, (sequences.shape[2], sequences.shape[3]), {})
+        self._config, self._grid = config, (sequences.shape[2], sequences.shape[3])
+        self._model: ForecastModel | None = None
 
     def score(self, variables: Variables) -> dict[str, float]:
         future, draws = self._future[: self._scored], self._draws(variables, self._scored)
@@ -50,6 +51,8 @@ class Validator:
         return variables | {"calibration": {"spread": spread}}
 
     def _draws(self, variables: Variables, rows: int) -> np.ndarray:
-        return self._model.with_variables(variables).predict_and_flag(self._history[:rows], DRAWS)[
-            0
-        ]
+        if self._model is None:
+            self._model = ForecastModel(self._config, self._grid, variables)
+        else:
+            self._model = self._model.with_variables(variables)
+        return self._model.predict_and_flag(self._history[:rows], DRAWS)[0]

@@ -1,10 +1,11 @@
 """Flow matching, sampled by Euler steps (eq. 10 to 13 of the site paper)."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 from tyro.conf import Suppress
 
@@ -14,10 +15,9 @@ from jchgen.methods.interface import (
     Condition,
     Loss,
     Network,
-    Scalar,
+    StepTimes,
     TrainingNetwork,
     interpolate,
-    shared_times,
 )
 
 
@@ -39,8 +39,13 @@ class FlowMatching:
         error = jnp.mean((velocity - (noise - data)) ** 2)
         return error, ({"error": error}, state)
 
-    def sample(self, network: Network, noise: Batch, condition: Condition, steps: int) -> Batch:
-        def step(x: Batch, t: Scalar) -> tuple[Batch, None]:
-            return x - network(x, shared_times(x, t), condition) / steps, None
+    def step_times(self, steps: int) -> StepTimes:
+        return np.linspace(1, 0, steps, endpoint=False)[:, None]
 
-        return jax.lax.scan(step, noise, jnp.linspace(1, 0, steps, endpoint=False))[0]
+    def sample(self, network: Network, noise: Batch, condition: Condition, steps: int) -> Batch:
+        given = network.embed_condition(condition)
+
+        def step(x: Batch, time: Any) -> Batch:
+            return x - network.body(x, time, given) / steps
+
+        return network.walk(step, noise, network.at_each(self.step_times(steps)))

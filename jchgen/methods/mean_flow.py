@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from tyro.conf import Suppress
 
@@ -17,11 +18,10 @@ from jchgen.methods.interface import (
     Condition,
     Loss,
     Network,
-    Scalar,
+    StepTimes,
     TrainingNetwork,
     interpolate,
     per_row,
-    shared_times,
 )
 
 SMALLEST_DIVISOR = 0.05
@@ -83,14 +83,19 @@ class MeanFlow:
         weights = jax.lax.stop_gradient(errors + 1e-3) ** -self.weight_power
         return jnp.mean(weights * errors), ({"error": errors.mean()}, state)
 
+    def step_times(self, steps: int) -> StepTimes:
+        return np.column_stack([np.linspace(1, 0, steps, endpoint=False), np.ones(steps) / steps])
+
     def sample(self, network: Network, noise: Batch, condition: Condition, steps: int) -> Batch:
-        def step(x: Batch, t: Scalar) -> tuple[Batch, None]:
-            times = shared_times(x, t, jnp.float32(1 / steps))
-            return x - self._velocity(x, network(x, times, condition), times[:, 0]) / steps, None
+        given, times = network.embed_condition(condition), self.step_times(steps)
 
-        return jax.lax.scan(step, noise, jnp.linspace(1, 0, steps, endpoint=False))[0]
+        def step(x: Batch, at: tuple[Array, Any]) -> Batch:
+            t, time = at
+            return x - self._velocity(x, network.body(x, time, given), t) / steps
 
-    def _velocity(self, x: Batch, output: Batch, t: RowTimes) -> Batch:
+        return network.walk(step, noise, (jnp.asarray(times[:, :1]), network.at_each(times)))
+
+    def _velocity(self, x: Batch, output: Batch, t: Float[Array, " #batch"]) -> Batch:
         if self.predicts == "velocity":
             return output
         return (x - output) / per_row(jnp.maximum(t, SMALLEST_DIVISOR), x)

@@ -3,10 +3,12 @@
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-Image = Float[Array, "batch antennas subcarriers features"]
+from jchgen.nets.layers import Conv, GroupNorm, Image
+
 Memory = tuple[Image, Image]
 """The cell state, in float32, and the hidden state."""
 
@@ -22,11 +24,11 @@ class ConvLstm(nn.Module):
         return jnp.zeros(shape), jnp.zeros(shape, self.dtype)
 
     def setup(self) -> None:
-        self.gates = nn.Conv(4 * self.hidden, (3, 3), dtype=self.dtype)
-        self.norm = nn.GroupNorm(1, epsilon=1e-5, dtype=self.dtype)
+        self.gates = Conv(4 * self.hidden, self.dtype)
+        self.norm = GroupNorm(1, self.dtype)
         self.dropout = nn.Dropout(DROPOUT)
-        self.latent = nn.Conv(self.hidden, (3, 3), dtype=self.dtype)
-        self.mean = nn.Conv(2, (3, 3), dtype=self.dtype)
+        self.latent = Conv(self.hidden, self.dtype)
+        self.mean = Conv(2, self.dtype)
 
     def __call__(self, frame: Image) -> tuple[Image, Image]:
         """Uses every layer, for `init`."""
@@ -34,12 +36,49 @@ class ConvLstm(nn.Module):
 
     def step(self, memory: Memory, frame: Image) -> Memory:
         cell, hidden = memory
-        gates = self.gates(jnp.concatenate([frame.astype(self.dtype), hidden], axis=-1))
-        admit, keep, emit, candidate = jnp.split(gates, 4, axis=-1)
-        cell = nn.sigmoid(keep) * cell + nn.sigmoid(admit) * jnp.tanh(candidate)
-        return cell, (nn.sigmoid(emit) * jnp.tanh(cell)).astype(self.dtype)
+        return _gated(cell, *self.gates.apart(frame, hidden))
 
     def read(self, memory: Memory, training: bool = False) -> tuple[Image, Image]:
         """Z and μ."""
         features = self.dropout(self.norm(memory[1]), deterministic=not training)
         return self.latent(features), self.mean(features).astype(jnp.float32)
+
+
+def _opened(gates: Image, bias: Array) -> tuple[Image, Image, Image, Image]:
+    parts = jnp.split(gates.astype(jnp.float32) + bias.astype(jnp.float32)[None, None, None], 4, -1)
+    return nn.sigmoid(parts[0]), nn.sigmoid(parts[1]), nn.sigmoid(parts[2]), jnp.tanh(parts[3])
+
+
+@jax.custom_vjp
+def _gated(cell: Image, gates: Image, bias: Array) -> Memory:
+    admit, keep, emit, candidate = _opened(gates, bias)
+    cell = keep * cell + admit * candidate
+    return cell, (emit * jnp.tanh(cell)).astype(gates.dtype)
+
+
+def _gated_and_kept(cell: Image, gates: Image, bias: Array) -> tuple[Memory, Any]:
+    memory = _gated(cell, gates, bias)
+    return memory, (cell, memory[0], gates, bias)
+
+
+def _gated_gradient(kept: Any, change: Memory) -> tuple[Image, Image, Array]:
+    """In two passes over memory. The barriers keep XLA from storing what the formulas share."""
+    (old, cell, gates, bias), (of_cell, of_hidden) = kept, change
+    cell, gates = jax.lax.optimization_barrier((cell, gates))
+    of_cell += of_hidden * _opened(gates, bias)[2] * (1 - jnp.tanh(cell) ** 2)
+    cell, gates, of_cell = jax.lax.optimization_barrier((cell, gates, of_cell))
+    admit, keep, _, candidate = _opened(gates, bias)
+    of_old = of_cell * keep
+    of_admit = of_cell * candidate * admit * (1 - admit)
+    admit, keep, emit, candidate = _opened(jax.lax.optimization_barrier(gates), bias)
+    parts = (
+        of_admit,
+        of_cell * old * keep * (1 - keep),
+        of_hidden * jnp.tanh(cell) * emit * (1 - emit),
+        of_cell * admit * (1 - candidate**2),
+    )
+    of_gates = jnp.concatenate([part.astype(gates.dtype) for part in parts], axis=-1)
+    return of_old, of_gates, of_gates.sum(axis=(0, 1, 2), dtype=bias.dtype)
+
+
+_gated.defvjp(_gated_and_kept, _gated_gradient)

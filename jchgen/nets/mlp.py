@@ -33,26 +33,36 @@ class Mlp:
     highest_cycles: Positive = 4.0
     """The finest Fourier feature of position, in cycles across the site."""
 
-    def build(self, dtype: Any) -> nn.Module:
+    def build(self, dtype: Any, folded: bool = False) -> nn.Module:
         return MlpModule(self, dtype)
 
     def activations(self, image_shape: tuple[int, ...]) -> int:
         """Values per sample in the widest layer."""
         return max(2 * self.width, int(np.prod(image_shape)))
 
-    def for_sampling(self, variables: Any, dtype: Any) -> tuple[nn.Module, Any]:
-        return self.build(dtype), variables
+    def fold(self, variables: Any) -> Any:
+        return variables
 
 
 class MlpModule(nn.Module):
     settings: Mlp
     dtype: Any
 
+    def __call__(self, *inputs: Any, **options: Any) -> Array:
+        return self.body(*inputs, **options)
+
+    def embed_times(self, times: Array) -> Array:
+        """Time and position are embedded together, in the body."""
+        return times
+
+    def embed_condition(self, condition: Array) -> Array:
+        return condition
+
     @nn.compact
-    def __call__(
+    def body(
         self,
         image: Float[Array, "batch *shape"],
-        times: Float[Array, "batch times"],
+        times: Float[Array, "#batch times"],
         condition: Float[Array, "batch inputs"],
         training: bool = False,
     ) -> Float[Array, "batch *shape"]:
@@ -61,7 +71,7 @@ class MlpModule(nn.Module):
         norm = partial(nn.RMSNorm, use_scale=False, dtype=self.dtype)
         zeros = nn.initializers.zeros
 
-        context = self._features(times, condition)
+        context = self._features(jnp.broadcast_to(times, (len(image), times.shape[1])), condition)
         for layer in range(2):
             context = nn.silu(dense(self.settings.embedding, name=f"context{layer}")(context))
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from annotated_types import MultipleOf
@@ -12,19 +13,17 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 from tyro.conf import Suppress
 
-from jchgen.base.devices import on_cpu
 from jchgen.base.settings import Count
-from jchgen.nets import winograd
+from jchgen.nets.convolution import Image, per_pixel
+from jchgen.nets.layers import EPSILON, Conv, GroupNorm
 
-Image = Float[Array, "batch height width features"]
+Modulation = tuple[Image, ...]
+"""Features [rows, 1, 1, features] for each of the two rising stages."""
 
 # PyTorch's defaults, which the paper's model has.
-EPSILON = 1e-5
 MOMENTUM = 0.9
 KERNEL_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-# The wide layers at full resolution, which are four fifths of the work.
-TILED_LAYERS = ("stem_1", "down1_0", "down1_1", "up2_0", "up2_1", "up2_2", "up2_3", "head")
-gelu = partial(nn.gelu, approximate=False)
+RISING = ("up1", "up2")
 
 
 @dataclass(frozen=True)
@@ -34,15 +33,15 @@ class UNet:
     width: Annotated[Count, MultipleOf(8)] = 256
     """Features at full resolution; a multiple of 8."""
 
-    def build(self, dtype: Any) -> nn.Module:
-        return UNetModule(self.width, dtype)
+    def build(self, dtype: Any, folded: bool = False) -> nn.Module:
+        return UNetModule(self.width, dtype, folded)
 
     def activations(self, image_shape: tuple[int, ...]) -> int:
         """Values per sample in the widest layer."""
         return 2 * self.width * max(image_shape[0], 4) * max(image_shape[1], 4)
 
-    def for_sampling(self, variables: Any, dtype: Any) -> tuple[nn.Module, Any]:
-        """The same function, with each batch norm folded into the convolution before it."""
+    def fold(self, variables: Any) -> Any:
+        """For the `folded` module, which has each batch norm in the convolution before it."""
         params = flatten_dict(variables["params"])
         statistics = flatten_dict(variables["batch_stats"])
         for unit in {path[:-2] for path in statistics}:
@@ -50,19 +49,34 @@ class UNet:
             gain = params.pop((*norm, "scale")) / (statistics[*norm, "var"] + EPSILON) ** 0.5
             offset = params.pop((*norm, "bias")) - gain * statistics[*norm, "mean"]
             params[kernel], params[bias] = params[kernel] * gain, params[bias] * gain + offset
-        if tiled := on_cpu() and dtype == jnp.float32:
-            for path in params:
-                if path[0] in TILED_LAYERS and path[-1] == "kernel":
-                    params[path] = winograd.transformed(params[path])
-        module = UNetModule(self.width, dtype, folded=True, tiled=tiled)
-        return module, {"params": unflatten_dict(params)}
+        return {"params": unflatten_dict(params)}
 
 
-def _conv(features: int, dtype: Any, name: str, tiled: bool = False) -> nn.Conv:
-    conv = partial(nn.Conv, features, dtype=dtype, kernel_init=KERNEL_INIT, name=name)
-    if tiled:
-        return conv((winograd.PATCH, winograd.PATCH), conv_general_dilated=winograd.convolve)
-    return conv((3, 3))
+def gelu(x: Array) -> Array:
+    """The exact one. JAX's goes by erfc, which takes a CPU over twice as long."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(0.5**0.5 * wide))).astype(x.dtype)
+
+
+class BatchNorm(nn.Module):
+    """`nn.BatchNorm` of `x + bias`, as one product and one sum, whose gradient takes few passes."""
+
+    training: bool
+
+    @nn.compact
+    def __call__(self, x: Image, bias: Float[Array, " features"]) -> Image:
+        scale = self.param("scale", nn.initializers.ones, bias.shape)
+        shift = self.param("bias", nn.initializers.zeros, bias.shape)
+        means = self.variable("batch_stats", "mean", jnp.zeros, bias.shape)
+        variances = self.variable("batch_stats", "var", jnp.ones, bias.shape)
+        x, mean, variance = x.astype(jnp.float32), means.value - bias, variances.value
+        if self.training:
+            mean = x.mean(axis=(0, 1, 2))
+            variance = jnp.maximum((x * x).mean(axis=(0, 1, 2)) - mean**2, 0)
+            means.value += (1 - MOMENTUM) * (mean + bias - means.value)
+            variances.value += (1 - MOMENTUM) * (variance - variances.value)
+        gain = scale * jax.lax.rsqrt(variance + EPSILON)
+        return x * gain[None, None, None] + (shift - gain * mean)[None, None, None]
 
 
 class ConvUnit(nn.Module):
@@ -71,16 +85,14 @@ class ConvUnit(nn.Module):
     features: int
     dtype: Any
     folded: bool
-    tiled: bool
     training: bool
 
     @nn.compact
     def __call__(self, x: Image) -> Image:
-        x = _conv(self.features, self.dtype, "conv", self.tiled and self.name in TILED_LAYERS)(x)
-        if not self.folded:
-            norm = partial(nn.BatchNorm, momentum=MOMENTUM, epsilon=EPSILON, dtype=self.dtype)
-            x = norm(use_running_average=not self.training, name="norm")(x)
-        return gelu(x)
+        conv = Conv(self.features, self.dtype, KERNEL_INIT, name="conv")
+        if self.folded:
+            return gelu(conv(x))
+        return gelu(BatchNorm(self.training, name="norm")(*conv.apart(x))).astype(self.dtype)
 
 
 class Upsample(nn.Module):
@@ -96,7 +108,7 @@ class Upsample(nn.Module):
         rows, columns = self.size
         kernel = self.param("kernel", KERNEL_INIT, (features, rows * columns * self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        patches = x.astype(self.dtype) @ kernel.astype(self.dtype)
+        patches = per_pixel(x.astype(self.dtype), kernel.astype(self.dtype))
         patches = patches.reshape(batch, height, width, rows, columns, -1).swapaxes(2, 3)
         image = patches.reshape(batch, height * rows, width * columns, -1)
         return image + bias.astype(self.dtype)[None, None, None]
@@ -106,9 +118,7 @@ class UNetModule(nn.Module):
     width: int
     dtype: Any
     folded: bool = False
-    tiled: bool = False
 
-    @nn.compact
     def __call__(
         self,
         image: Image,
@@ -116,11 +126,22 @@ class UNetModule(nn.Module):
         position: Float[Array, "batch inputs"],
         training: bool = False,
     ) -> Image:
+        return self.body(image, self.embed_times(times), self.embed_condition(position), training)
+
+    def embed_times(self, times: Float[Array, "rows times"]) -> Modulation:
+        return self._embed(times, "time")
+
+    def embed_condition(self, position: Float[Array, "rows inputs"]) -> Modulation:
+        return self._embed(position, "position")
+
+    @nn.compact
+    def body(
+        self, image: Image, shifts: Modulation, scales: Modulation, training: bool = False
+    ) -> Image:
         w, dtype = self.width, self.dtype
-        unit = partial(
-            ConvUnit, dtype=dtype, folded=self.folded, tiled=self.tiled, training=training
-        )
-        group_norm = partial(nn.GroupNorm, 8, epsilon=EPSILON, dtype=dtype)
+        unit = partial(ConvUnit, dtype=dtype, folded=self.folded, training=training)
+        conv = partial(Conv, dtype=dtype, kernel_init=KERNEL_INIT)
+        group_norm = partial(GroupNorm, 8, dtype)
 
         def units(x: Image, count: int, features: int, name: str) -> Image:
             for number in range(count):
@@ -140,23 +161,28 @@ class UNetModule(nn.Module):
         x = Upsample(2 * w, (down2.shape[1], down2.shape[2]), dtype, name="bottleneck")(x)
         x = nn.relu(group_norm(name="bottleneck_norm")(x))
 
-        for name, skip in (("up1", down2), ("up2", down1)):
-            scale = self._embed(position, x.shape[-1], f"{name}_position")
-            shift = self._embed(times, x.shape[-1], f"{name}_time")
+        for name, skip, scale, shift in zip(RISING, (down2, down1), scales, shifts, strict=True):
             x = jnp.concatenate([scale * x + shift, skip], axis=-1)  # eq. 6
             x = units(Upsample(w, (2, 2), dtype, name=name)(x), 4, w, name)
 
-        x = _conv(w, dtype, "head", self.tiled)(jnp.concatenate([x, stem], axis=-1))
-        x = _conv(planes, dtype, "output")(nn.relu(group_norm(name="head_norm")(x)))
+        x = conv(w, name="head")(x, stem)
+        x = conv(planes, name="output")(nn.relu(group_norm(name="head_norm")(x)))
         return x[:, :height, :width].astype(jnp.float32)
 
-    def _embed(self, values: Float[Array, "batch inputs"], features: int, name: str) -> Image:
+    @nn.compact
+    def _embed(self, values: Float[Array, "rows inputs"], what: str) -> Modulation:
         """The first layer is exact: bfloat16 would round positions to 1/256 of the site."""
-        dense = partial(nn.Dense, features, kernel_init=KERNEL_INIT)
-        hidden = gelu(dense(precision="highest", name=f"{name}_0")(values))
-        return dense(dtype=self.dtype, name=f"{name}_1")(hidden)[:, None, None]
+
+        def for_stage(stage: str, features: int) -> Image:
+            dense = partial(nn.Dense, features, kernel_init=KERNEL_INIT)
+            hidden = gelu(dense(precision="highest", name=f"{stage}_{what}_0")(values))
+            return dense(dtype=self.dtype, name=f"{stage}_{what}_1")(hidden)[:, None, None]
+
+        return tuple(map(for_stage, RISING, (2 * self.width, self.width)))
 
 
 def _max_pool(x: Image) -> Image:
     batch, height, width, features = x.shape
-    return x.reshape(batch, height // 2, 2, width // 2, 2, features).max(axis=(2, 4))
+    x = x.reshape(batch, height // 2, 2, width // 2, 2, features)
+    x = jnp.maximum(x[:, :, 0], x[:, :, 1])
+    return jnp.maximum(x[:, :, :, 0], x[:, :, :, 1])

@@ -3,6 +3,7 @@
 import os
 from functools import cache
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float
@@ -11,9 +12,12 @@ from jchgen.base.errors import UserError, install_command
 from jchgen.radio.panels import Panel, Site
 from jchgen.simulate.link import Link
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 try:
-    import tensorflow as tf
+    # Only for the import, or JAX too would hide CUDA's errors.
+    with mock.patch.dict(os.environ, {"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ}):
+        import tensorflow as tf
+
+        tf.config.set_visible_devices([], "GPU")  # it would take all of the memory
     from sionna import phy
     from sionna.phy.channel import tr38901
 except ImportError as error:

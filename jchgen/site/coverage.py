@@ -1,16 +1,24 @@
 """Where a site has users, as far as its training positions show."""
 
+from functools import cached_property, partial
+
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 from scipy.spatial import KDTree
 
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.site.site_map import SiteMap
+from jchgen.training.inference import draw_key
 
 CORNERS = 5
 # In spacings, each being the distance from a user to its third nearest.
 LONGEST_SIDE = 1.5
 FAR = 2.0
+# Their products are exact in float32, so every device and every batch gives the same positions.
+SIDE_BITS, ALONG_BITS = 11, 12
+POSITION_DRAW = 2**32 - 1  # no channel has this number
 
 
 class Coverage:
@@ -24,21 +32,33 @@ class Coverage:
         # A longer side may cross a building, so it only points the way for a short step.
         too_long = lengths > LONGEST_SIDE * typical
         shares = np.where(too_long, 0.25 * typical / np.maximum(lengths, SAME_PLACE_M), 1)
-        self._sides = (places[rows] - places[:, None]) * shares[..., None]
+        mantissa, exponent = np.frexp((places[rows] - places[:, None]) * shares[..., None])
+        self._sides = np.ldexp(np.trunc(mantissa * 2**SIDE_BITS), exponent - SIDE_BITS)
 
     def is_far(self, positions: Float[np.ndarray, "n coordinates"]) -> Bool[np.ndarray, " n"]:
         distances, nearest = self._tree.query(self._map.to_local(positions), workers=-1)
         return distances > FAR * self._spacing[nearest] + SAME_PLACE_M
 
-    def draw_positions(
-        self, count: int, seed: int, first: int
-    ) -> Float[np.ndarray, "n coordinates"]:
-        """Rows `first` onward of an endless list. Each is in a triangle of nearby users."""
-        generator = np.random.Generator(np.random.PCG64(seed).advance(5 * first))
-        uniform = generator.random((count, 5))  # one draw of the bit generator per value
-        user, a, b = (uniform[:, :3] * (len(self._sides), CORNERS, CORNERS - 1)).astype(int).T
-        along = uniform[:, 3:]
-        along = np.where(along.sum(axis=1, keepdims=True) > 1, 1 - along, along)
-        local = self._map.places[user] + along[:, :1] * self._sides[user, a]
-        local += along[:, 1:] * self._sides[user, (a + 1 + b) % CORNERS]
-        return (local + self._map.origin)[:, : self._map.coordinates]
+    def draw(self, seed: int, first: int, count: int) -> Float[Array, "count 3"]:
+        """Local positions on the device: rows `first` onward of a list that repeats after 2³²."""
+        return _in_triangles(*self._on_device, np.array([seed, first % 2**32], np.uint32), count)
+
+    @cached_property
+    def _on_device(self) -> tuple[Array, Array]:
+        return jax.device_put((self._map.places.astype("float32"), self._sides.astype("float32")))
+
+
+@partial(jax.jit, static_argnums=3)
+def _in_triangles(
+    places: Float[Array, "n 3"], sides: Float[Array, "n corners 3"], where: Array, count: int
+) -> Float[Array, "count 3"]:
+    """Each in a triangle of a user and two of its neighbours."""
+    seed, rows = where[0], where[1] + jnp.arange(count, dtype=np.uint32)
+    keys = jax.vmap(draw_key, (None, 0, None))(seed, rows, jnp.uint32(POSITION_DRAW))
+    choice, bits = jax.random.key_data(keys)[:, :2].T
+    choice, user = jnp.divmod(choice, len(places))
+    a, b = jnp.divmod(choice % (CORNERS * (CORNERS - 1)), CORNERS - 1)
+    along = (jnp.stack([bits, bits >> ALONG_BITS], axis=1) % 2**ALONG_BITS + 0.5) / 2**ALONG_BITS
+    along = jnp.where(along.sum(axis=1, keepdims=True) > 1, 1 - along, along)
+    first, second = sides[user, a], sides[user, (a + 1 + b) % CORNERS]
+    return places[user] + (along[:, :1] * first + along[:, 1:] * second)

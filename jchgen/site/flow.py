@@ -7,31 +7,38 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Key, PRNGKeyArray
 
-from jchgen.base.devices import compute_dtype
+from jchgen.base.devices import compute_dtype, on_cpu
 from jchgen.data.dataset import Columns
-from jchgen.methods.interface import Loss
+from jchgen.methods.interface import Loss, Network
+from jchgen.nets.layers import prepared
 from jchgen.site.codec import Channels, Codec, Local
 from jchgen.site.config import SiteConfig
 from jchgen.training.step import Objective, Variables
 
+NETWORK_PARTS = ("body", "embed_times", "embed_condition")
+UNROLL = 5
+
 
 class FlowGenerator:
+    tables = ()
+
     def __init__(self, config: SiteConfig, codec: Codec) -> None:
         self._config, self.codec = config, codec
+        self._sampling = config.network.build(compute_dtype(config.precision), folded=True)
         self.name = f"{config.network.kind}, {config.method.kind}"
         self.steps = config.method.steps
         self.activations = config.network.activations(codec.image_shape)
 
     def initialise(self, key: PRNGKeyArray) -> Variables:
-        image = jnp.zeros((1, *self.codec.image_shape))
-        times = jnp.zeros((1, self._config.method.time_inputs))
-        condition = self.codec.condition(jnp.zeros((1, 3)))
-        return dict(self._config.network.build(jnp.float32).init(key, image, times, condition))
+        return dict(self._config.network.build(jnp.float32).init(key, *self._example()))
 
     def prepare(self, variables: Variables) -> Variables:
-        dtype = compute_dtype(self._config.precision)
-        self._for_sampling, weights = self._config.network.for_sampling(variables, dtype)
-        return weights
+        return prepared(self._sampling, self._config.network.fold(variables), *self._example())
+
+    def _example(self) -> tuple[Array, Array, Array]:
+        image = jnp.zeros((1, *self.codec.image_shape))
+        times = jnp.zeros((1, self._config.method.time_inputs))
+        return image, times, self.codec.condition(jnp.zeros((1, 3)))
 
     def channels(
         self, weights: Variables, keys: Key[Array, " batch"], local: Local, steps: int
@@ -42,7 +49,10 @@ class FlowGenerator:
             return noise, jax.random.uniform(turn_key)
 
         noise, turn = jax.vmap(randomness)(keys)
-        network: Any = partial(self._for_sampling.apply, weights)
+        apply: Any = partial(self._sampling.apply, weights)
+        parts = {name: partial(apply, method=name) for name in NETWORK_PARTS}
+        # On an accelerator, a step's end and the next one's start then share a kernel.
+        network = Network(**parts, unroll=UNROLL if not on_cpu() and steps % UNROLL == 0 else 1)
         images = self._config.method.sample(network, noise, self.codec.condition(local), steps)
         return self.codec.decode(images, local, turn)
 

@@ -3,14 +3,14 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Complex, Float, Integer, PRNGKeyArray
+from jaxtyping import Array, Bool, Complex, Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from jchgen.base import devices
@@ -18,16 +18,30 @@ from jchgen.base.errors import UserError
 from jchgen.base.hashing import fingerprint
 from jchgen.data.dataset import as_positions
 from jchgen.radio.antenna_order import to_order
-from jchgen.site.codec import Channels
+from jchgen.site.codec import Channels, Local
 from jchgen.site.coverage import Coverage
 from jchgen.site.stored import Blueprint
 from jchgen.training.checkpoints import Checkpoints
-from jchgen.training.inference import draw_key, full_batch, in_batches, whole
+from jchgen.training.inference import (
+    draw_key,
+    full_batch,
+    in_batches,
+    parameter_count,
+    whole,
+    window,
+    writable,
+)
 from jchgen.training.portable import RowFunction
 from jchgen.training.step import Variables
 
 # Up to here, float32 resolves a millimetre.
 MOST_FLOAT32_M = 2**14
+POSITION_BATCH = 2**16
+
+Places = Callable[[int, int], Any]
+"""From the number of a row, counting from a call's first, and a count, to local positions."""
+Settings = tuple[int, str]
+"""Steps and antenna order."""
 
 
 class SiteModel:
@@ -35,8 +49,9 @@ class SiteModel:
         self.config, self.site, self.site_map = blueprint.config, blueprint.site, blueprint.site_map
         self.generator = blueprint.generator
         self._set_weights(variables)
-        self._compiled_batch = devices.over_local_devices(self._batch)
-        self.full_batch = full_batch(self.generator.activations)
+        self.sampler = devices.compiled(self._numbered_batch, static_argnums=3)
+        """What `sample` and `batches` call, with `arguments`."""
+        self.full_batch = full_batch(self.generator.activations, parameter_count(variables))
 
     @classmethod
     def load(cls, run: Path) -> "SiteModel":
@@ -51,19 +66,32 @@ class SiteModel:
         return other
 
     def _set_weights(self, variables: Variables) -> None:
+        self._variables = variables
         # Tied to no device, so that `generate` runs wherever its arguments are.
         self._weights = jax.device_put(self.generator.prepare(variables))
         self._weights_everywhere = devices.on_local_devices(self._weights)
 
     def fingerprint(self) -> str:
-        return fingerprint(jax.tree.leaves((self._weights, self.site_map)))
+        """Of the stored weights, which are the same on every device."""
+        return fingerprint(jax.tree.leaves((self._variables, self.generator.tables, self.site_map)))
 
     def draw_positions(
         self, count: int, *, seed: int = 0, first: int = 0
     ) -> Float[np.ndarray, "count coordinates"]:
         """Random positions between the training users."""
-        count, seed = whole("count", count, 1), whole("seed", seed, 0)
-        return self._coverage.draw_positions(count, seed, first)
+        places = self.drawn_places(seed, first)
+        local = in_batches(places, whole("count", count, 1), POSITION_BATCH)
+        return self.site_map.to_user(local)
+
+    def drawn_places(self, seed: int, first: int) -> Places:
+        """Those of `draw_positions`, made on the device."""
+        draw, seed = self._coverage.draw, whole("seed", seed, 0)
+        first = whole("first", first, 0)
+        return lambda row, count: draw(seed, first + row, count)
+
+    def given_places(self, positions: ArrayLike) -> tuple[Places, int]:
+        local = self.site_map.to_local(as_positions("positions", positions))
+        return partial(window, local), len(local)
 
     def is_far(self, positions: ArrayLike) -> Bool[np.ndarray, " n"]:
         """Whether each position is far from all training users, so that its channel is a guess."""
@@ -83,8 +111,10 @@ class SiteModel:
         """The pure form of `sample`, for `jit` and `vmap`: one channel per position."""
         local = jnp.asarray(self.site_map.to_local(positions)).reshape(-1, 3)
         keys = jax.random.split(key, len(local))
-        channels = self.generator.channels(self._weights, keys, local, self._steps(steps))
-        channels = to_order(self.site, channels, antenna_order or self.site.antenna_order)
+        steps, order = self._settings(steps, antenna_order)
+        channels = to_order(
+            self.site, self.generator.channels(self._weights, keys, local, steps), order
+        )
         return channels.reshape(*positions.shape[:-1], *self.site.channel_shape)
 
     def sample(
@@ -104,20 +134,51 @@ class SiteModel:
         counts from `first`. So a long list can be sampled in pieces. Antennas are in the order of
         the training data, unless `antenna_order` names another.
         """
-        local = self.site_map.to_local(as_positions("positions", positions))
-        per_position = 1 if draws is None else whole("draws", draws, 1)
-        compute = self._sampler(seed, steps, antenna_order)
-        whole("first + the number of positions", whole("first", first, 0) + len(local), 1)
+        places, count = self.given_places(positions)
+        return writable(
+            self.sample_at(places, count, draws, steps, seed, first, antenna_order, on_progress)
+        )
 
-        def batch(numbers: Integer[np.ndarray, " batch"]) -> Channels:
-            row, draw = np.divmod(numbers, per_position)
-            return compute(first + row, draw, local[row])
+    def sample_at(
+        self,
+        places: Places,
+        count: int,
+        draws: int | None,
+        steps: int | None,
+        seed: int,
+        first: int,
+        antenna_order: str | None,
+        on_progress: Callable[[int], None],
+    ) -> Complex[np.ndarray, "count *draws ue bs"]:
+        """`sample`, where the host does nothing for a row but gather it. It may be read-only."""
+        each = 1 if draws is None else whole("draws", draws, 1, 2**30)
+        whole("first + the number of positions", whole("first", first, 0) + count, 1)
 
-        total = len(local) * per_position
+        def batch(start: int, size: int) -> Channels:
+            row, draw = divmod(start, each)
+            arguments = self.arguments(
+                places(row, size), steps, seed, first + row, antenna_order, draw, each
+            )
+            return self.sampler(*arguments)
+
         channels = in_batches(
-            batch, total, self.full_batch, lambda n: on_progress(n // per_position)
+            batch, count * each, self.full_batch, lambda n: on_progress(n // each)
         )
         return channels if draws is None else channels.reshape(-1, draws, *channels.shape[1:])
+
+    def arguments(
+        self,
+        local: Any,
+        steps: int | None = None,
+        seed: int = 0,
+        row: int = 0,
+        antenna_order: str | None = None,
+        draw: int = 0,
+        draws: int = 1,
+    ) -> tuple[Any, ...]:
+        """For `sampler`: as many channels as `local` has rows, from that draw of that row on."""
+        numbers = np.array([whole("seed", seed, 0), row % 2**32, draw, draws], np.uint32)
+        return self._weights_everywhere, numbers, local, self._settings(steps, antenna_order)
 
     def batches(
         self,
@@ -132,19 +193,16 @@ class SiteModel:
 
         They are the rows of `jchgen sample --count`, from `first` on. After 2³² they begin again.
         """
-        size, compute = (
-            whole("batch_size", batch_size, 1),
-            self._sampler(seed, steps, antenna_order),
-        )
+        size, places = whole("batch_size", batch_size, 1), self.drawn_places(seed, first)
+        steps, order = self._settings(steps, antenna_order)
 
-        def batch(start: int) -> tuple[Channels, np.ndarray]:
-            positions = self.draw_positions(size, seed=seed, first=start % 2**32)
-            rows = start + np.arange(size)
-            return compute(rows, 0 * rows, self.site_map.to_local(positions)), positions
+        def batch(row: int) -> tuple[Channels, Local]:
+            local = places(row, size)
+            return self.sampler(*self.arguments(local, steps, seed, first + row, order)), local
 
-        starts = itertools.count(whole("first", first, 0), size)
         # JAX computes in the background, so the next batch is made while this one is used.
-        return (current for current, _ in itertools.pairwise(map(batch, starts)))
+        ahead = itertools.pairwise(map(batch, itertools.count(0, size)))
+        return ((channels, self.site_map.to_user(local)) for (channels, local), _ in ahead)
 
     def portable(
         self, steps: int | None = None, antenna_order: str | None = None, origin: ArrayLike = 0.0
@@ -157,7 +215,7 @@ class SiteModel:
                 f"The site is {farthest:,.0f} m from the origin, too far for positions in float32. "
                 f"Give --origin {near}, and subtract that from the positions."
             )
-        settings = self._steps(steps), antenna_order or self.site.antenna_order
+        settings = self._settings(steps, antenna_order)
 
         def one(seed: Array, row: Array, position: Array) -> Array:
             rows = row[None], 0 * row[None], site_map.to_local(position[None])
@@ -165,21 +223,22 @@ class SiteModel:
 
         return RowFunction(one, jax.ShapeDtypeStruct((int(site_map.coordinates),), np.float32))
 
-    def _steps(self, steps: int | None) -> int:
-        return self.generator.steps if steps is None else whole("steps", steps, 1)
+    def _settings(self, steps: int | None, antenna_order: str | None) -> Settings:
+        steps = self.generator.steps if steps is None else whole("steps", steps, 1)
+        return steps, antenna_order or self.site.antenna_order
 
-    def _sampler(
-        self, seed: int, steps: int | None, antenna_order: str | None
-    ) -> Callable[[np.ndarray, np.ndarray, np.ndarray], Channels]:
-        """From the numbers of rows and of draws, and local positions."""
-        shared = self._weights_everywhere, np.uint32(whole("seed", seed, 0))
-        settings = self._steps(steps), antenna_order or self.site.antenna_order
-        return lambda rows, draws, local: self._compiled_batch(
-            shared, (rows.astype(np.uint32), draws.astype(np.uint32), local), settings
+    def _numbered_batch(
+        self, weights: Any, numbers: Array, local: Local, settings: Settings
+    ) -> Channels:
+        seed, first_row, first_draw, draws = numbers
+        row, draw = jnp.divmod(first_draw + jnp.arange(len(local), dtype=np.uint32), draws)
+        batch = partial(self._batch, settings=settings)
+        return devices.over_local_devices(
+            batch, (weights, seed), (first_row + row, draw, local[row])
         )
 
     def _batch(
-        self, shared: tuple[Any, Array], rows: tuple[Array, Array, Any], settings: tuple[int, str]
+        self, shared: tuple[Any, Array], rows: tuple[Array, Array, Any], settings: Settings
     ) -> Channels:
         (weights, seed), (numbers, draws, local), (steps, order) = shared, rows, settings
         keys = jax.vmap(draw_key, (None, 0, 0))(seed, numbers, draws)

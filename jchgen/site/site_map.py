@@ -73,6 +73,12 @@ class SiteMap(NamedTuple):
         local = (positions - xp.asarray(self.origin[:given])).astype(np.float32)
         return local if given == 3 else xp.concatenate([local, 0 * local[..., :1]], axis=-1)
 
+    def to_user(
+        self, local: Float[np.ndarray | Array, "n 3"]
+    ) -> Float[np.ndarray, "n coordinates"]:
+        given = int(self.coordinates)
+        return np.asarray(local)[:, :given] + self.origin[:given]
+
     def nearest_place(self, local: Float[Array, "batch 3"]) -> Int[Array, " batch"]:
         cells = np.array([self.nearest.shape])
         share = local / np.maximum(self.span, SAME_PLACE_M)[None] + 0.5

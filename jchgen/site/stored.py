@@ -29,6 +29,8 @@ class Generator(Protocol):
     """Network evaluations per channel, unless sampling asks for another number."""
     activations: int
     """Values per channel in the widest layer."""
+    tables: Any
+    """The arrays besides the weights that its channels depend on."""
 
     def initialise(self, key: PRNGKeyArray) -> Variables: ...
 

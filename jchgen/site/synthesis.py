@@ -7,10 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jchgen.base.console import note
+from jchgen.base.devices import on_cpu
 from jchgen.base.hashing import fingerprint
 from jchgen.data.dataset import POSITION_BYTES, Columns
-from jchgen.data.outputs import Output
+from jchgen.data.outputs import Output, rows_per_shard
 from jchgen.site.model import SiteModel
+
+LARGEST_SHARD_BYTES = 2**30
 
 
 def synthesise(
@@ -39,17 +42,12 @@ def synthesise(
     def make_rows(first: int, stop: int, on_progress: Callable[[int], None]) -> Columns:
         if isinstance(positions, int):
             where = model.draw_positions(stop - first, seed=seed, first=first)
-            marks = np.zeros(len(where), bool)
+            places, marks = model.drawn_places(seed, first), np.zeros(len(where), bool)
         else:
             where, marks = positions[first:stop], far[first:stop]
-        channels = model.sample(
-            where,
-            draws=draws,
-            steps=steps,
-            seed=seed,
-            first=first,
-            antenna_order=order,
-            on_progress=on_progress,
+            places, _ = model.given_places(where)
+        channels = model.sample_at(
+            places, len(where), draws, steps, seed, first, order, on_progress
         )
         return {"channels": channels, "positions": where, "far": marks}
 
@@ -58,14 +56,19 @@ def synthesise(
         "settings": {"positions": positions_id, "draws": draws, "steps": steps, "seed": seed},
         "model_hash": model.fingerprint(),
     }
-    channel_bytes = 8 * math.prod(model.site.channel_shape)
+    row_bytes = (draws or 1) * (8 * math.prod(model.site.channel_shape) + POSITION_BYTES)
+    per_shard = rows_per_shard(row_bytes)
+    if not on_cpu():  # a shard is then one full batch, which goes to the disk without a copy
+        filling = min(model.full_batch // (draws or 1), LARGEST_SHARD_BYTES // row_bytes)
+        per_shard = max(per_shard, filling)
     out.write_rows(
         "sampling",
         model.site,
         provenance,
         make_rows,
         count=count,
-        row_bytes=(draws or 1) * (channel_bytes + POSITION_BYTES),
+        row_bytes=row_bytes,
+        per_shard=per_shard,
         order=order,
     )
     return order

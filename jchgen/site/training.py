@@ -30,7 +30,8 @@ from jchgen.training.step import Objective, Variables
 
 MOST_VALIDATION_ROWS = 500
 MOST_UNUSED_ROWS = 10_000
-VALIDATION_DRAWS = 2
+# Few rows get more draws, or chance would choose the best checkpoint.
+FEWEST_DRAWS, MOST_DRAWS = 2, 16
 ADVICE_ON_CPU = "The paper's network is meant for a GPU: --config site_fast takes under a minute."
 
 
@@ -56,9 +57,11 @@ def train(config: SiteConfig | PathConfig, dataset: Dataset[Site] | None, run: P
         blueprint = stored.Blueprint.read(run)
         objective, feed, examples = _lesson(blueprint, index, split.train)
         total_steps = config.total_steps(examples)
-        rows = config.affordable_rows(total_steps, VALIDATION_DRAWS * blueprint.generator.steps)
-        if len(validation := split.validation[: min(rows, MOST_VALIDATION_ROWS)]):
-            objective = replace(objective, validate=_validator(blueprint, index.load(validation)))
+        rows = config.affordable_rows(total_steps, FEWEST_DRAWS * blueprint.generator.steps)
+        if len(validation := split.validation[: (rows := min(rows, MOST_VALIDATION_ROWS))]):
+            draws = min(FEWEST_DRAWS * rows // len(validation), MOST_DRAWS)
+            validate = _validator(blueprint, index.load(validation), draws)
+            objective = replace(objective, validate=validate, criterion="energy")
         advice = ADVICE_ON_CPU if on_cpu() and isinstance(config.network, UNet) else ""
         trainer.fit(objective, feed, config, total_steps, run, advice)
 
@@ -90,16 +93,14 @@ def _store_split(run: Path, index: Index, split: Split) -> Columns:
 
 
 def _validator(
-    blueprint: stored.Blueprint, samples: Columns
+    blueprint: stored.Blueprint, samples: Columns, draws: int
 ) -> Callable[[Variables], dict[str, float]]:
     model = None
 
     def validate(variables: Variables) -> dict[str, float]:
         nonlocal model
         model = model.with_variables(variables) if model else SiteModel(blueprint, variables)
-        generated = model.sample(
-            samples["positions"], draws=VALIDATION_DRAWS, antenna_order=OUR_ORDER
-        )
+        generated = model.sample(samples["positions"], draws=draws, antenna_order=OUR_ORDER)
         scores = metrics.summarise(
             metrics.per_channel(blueprint.site, samples["channels"], generated)
         )

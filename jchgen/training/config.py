@@ -54,6 +54,8 @@ class TrainConfig:
     """Type of the network's products. auto: bfloat16 on an accelerator, float32 on a CPU."""
     validations: Natural = 4
     """Times to validate, evenly spread over the run."""
+    keep: Literal["last", "best"] = "last"
+    """The weights that the run gives: the last, or those with the best validation score."""
     steps_per_dispatch: Count | None = None
     """Updates per compiled call, at most 100. None: 100 on an accelerator, 1 on a CPU."""
     checkpoint_seconds: NonNegative = 120.0

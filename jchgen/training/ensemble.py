@@ -43,7 +43,7 @@ def fit_all(
 
     `optimizer` must treat each weight on its own, as a norm over all would tie members together.
     """
-    stepper = Stepper(replace(objective, loss=partial(_group_loss, objective)), optimizer)
+    stepper = group_stepper(objective, optimizer)
     size = 1 if on_cpu() else MOST_PER_ACCELERATOR
     groups = [range(len(members))[at : at + size] for at in range(0, len(members), size)]
     abandoned, one_at_a_time = threading.Event(), threading.Lock()
@@ -63,9 +63,9 @@ def fit_all(
             length = min(len(batches["seed"]), steps - step)
             if step == 0:
                 with one_at_a_time:
-                    Stepper.advance.lower(stepper, state, batches, length).compile()
+                    stepper.advance.lower(state, batches, length).compile()
             state, figures = stepper.advance(state, batches, length)
-            if not np.isfinite(figures["loss"]).all():
+            if not np.isfinite(figures["loss"]):
                 raise UserError(f"Training diverged by step {step + length:,}. Try other settings.")
             step += length
             with one_at_a_time:
@@ -80,6 +80,11 @@ def fit_all(
         finally:
             abandoned.set()
             pool.shutdown(cancel_futures=True)
+
+
+def group_stepper(objective: Objective, optimizer: optax.GradientTransformation) -> Stepper:
+    """For weights and batches with an axis of members."""
+    return Stepper(replace(objective, loss=partial(_group_loss, objective)), optimizer)
 
 
 @jax.jit

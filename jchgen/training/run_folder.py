@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from jchgen.base import devices, files
 from jchgen.base.errors import UserError, reading
@@ -18,7 +18,7 @@ from jchgen.radio.panels import Site
 from jchgen.training.config import PACING_FIELDS, Task, TrainConfig
 from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,11 @@ def claim(
 
     @contextmanager
     def held() -> Iterator[None]:
-        _refuse_other_content(run, header)  # before the lock, which would leave a file there
+        _refuse_other_content(
+            run, header, type(config)
+        )  # before the lock, which would leave a file there
         with files.exclusive(run):
-            _refuse_other_content(run, header)
+            _refuse_other_content(run, header, type(config))
             if not (run / CONFIG_FILE).exists():
                 files.write_json(run / CONFIG_FILE, as_json(header))
             fill()
@@ -83,12 +85,14 @@ def claim(
         yield
 
 
-def _refuse_other_content(run: Path, header: RunHeader) -> None:
+def _refuse_other_content(run: Path, header: RunHeader, schema: type[TrainConfig]) -> None:
     if files.is_unused(run):
         return
     if not (run / CONFIG_FILE).exists():
         raise UserError(f"{run} exists and is not a run folder. Choose another --workdir.")
     stored = read_header(run, header.task)
+    with suppress(ValidationError):  # a field that an earlier format lacks has its default
+        stored = replace(stored, config=as_json(TypeAdapter(schema).validate_python(stored.config)))
     pacing = dict.fromkeys(PACING_FIELDS)
     for what, old, new in (
         ("config", stored.config | pacing, header.config | pacing),

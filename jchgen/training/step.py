@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,13 +10,14 @@ import optax
 from jax.sharding import NamedSharding
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jchgen.base import devices
 from jchgen.data.pipeline import Round
 from jchgen.methods.interface import Loss
 from jchgen.training.config import Optimizer, TrainConfig
 
 Variables = dict[str, Any]
 """Flax collections. Only "params" gets gradients."""
-Figures = dict[str, Float[Array, " steps"]]
+Figures = dict[str, Float[Array, ""]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Objective:
     loss: Callable[[Variables, PRNGKeyArray, dict[str, Array]], Loss]
     """Its auxiliary output is the figures to log and the collections that the network updated."""
     validate: Callable[[Variables], dict[str, float]] | None = None
+    criterion: str = ""
+    """The validation score by which weights are the best: the lowest."""
     calibrate: Callable[[Variables], Variables] | None = None
     """Applied to the averaged weights after the last step."""
 
@@ -51,6 +53,7 @@ class Stepper:
         """`sharding` is the state's. Batches bring their own, and XLA sums the gradients."""
         self._objective, self._optimizer = objective, optimizer
         self._ema_decay, self._seed, self._sharding = ema_decay, seed, sharding
+        self.advance = devices.compiled(self._advance, donate_argnums=0)
 
     @classmethod
     def of(
@@ -69,18 +72,27 @@ class Stepper:
     def state_of(self, variables: Variables) -> State:
         return State(jnp.int32(0), variables, variables, self._optimizer.init(variables["params"]))
 
-    @partial(jax.jit, static_argnums=(0, 3), donate_argnums=1)
-    def advance(self, state: State, batches: Round, steps: int) -> tuple[State, Figures]:
-        """Make `steps` updates, from the place that the state has reached in the round."""
+    def _advance(
+        self, state: State, batches: Round, steps: int | Int[Array, ""] | None = None
+    ) -> tuple[State, Figures]:
+        """Update from the state's place in the round, and sum the figures.
 
-        def update(state: State, _: None) -> tuple[State, Figures]:
+        One program serves every number of `steps`. None makes one update without a loop, within
+        which a CPU is slower.
+        """
+
+        @jax.jit  # so that it is traced once
+        def update(state: State) -> tuple[State, Figures]:
             return self._update(state, jax.tree.map(lambda x: x[state.step % len(x)], batches))
 
-        # Within a loop, even of one pass, XLA's CPU convolutions have very slow weight gradients.
-        if steps == 1:
-            state, figures = update(state, None)
-            return state, jax.tree.map(lambda value: value[None], figures)
-        return jax.lax.scan(update, state, length=steps)
+        def add_update(_: Array, so_far: tuple[State, Figures]) -> tuple[State, Figures]:
+            state, figures = update(so_far[0])
+            return state, optax.tree.add(so_far[1], figures)
+
+        if steps is None:
+            return update(state)
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), update.eval_shape(state)[1])
+        return jax.lax.fori_loop(0, steps, add_update, (state, zeros))
 
     def _update(self, state: State, batch: dict[str, Array]) -> tuple[State, Figures]:
         step, params = state.step + 1, state.variables["params"]

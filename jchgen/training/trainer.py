@@ -6,23 +6,30 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from jchgen.base import devices
-from jchgen.base.console import duration, note, progress
-from jchgen.base.errors import UserError
+from jchgen.base.console import note, progress
 from jchgen.base.team import Team
 from jchgen.data.pipeline import ROUND_STEPS, Feed, NoFeed
 from jchgen.training.checkpoints import Checkpoints
 from jchgen.training.config import TrainConfig
+from jchgen.training.inference import parameter_count
 from jchgen.training.log import MetricsLog
-from jchgen.training.step import Figures, Objective, State, Stepper
+from jchgen.training.monitor import Monitor
+from jchgen.training.step import Objective, State, Stepper, Variables
 
-SECONDS_TO_ESTIMATE = 1.0
+
+class Best(NamedTuple):
+    """The averaged weights with the lowest validation score so far."""
+
+    weights: Variables | None = None
+    step: int = 0
+    score: float = np.inf
 
 
 def fit(
@@ -42,7 +49,7 @@ def fit(
     stepper = Stepper.of(objective, config, total_steps, devices.whole_on(mesh))
     with team.together():
         first_step, parts = checkpoints.load_newest_sound(
-            lambda: _as_parts(jax.eval_shape(stepper.initial_state))
+            lambda: _as_parts(jax.eval_shape(stepper.initial_state), Best(), config)
         )
     if first_step >= total_steps:
         note(f"{run} is already trained.")
@@ -50,71 +57,93 @@ def fit(
     if team.leads:
         checkpoints.clear_after(first_step)
     if parts:
-        state = State(average=parts["weights"], **parts["training"])
+        state, best = _from_parts(parts)
         state = devices.from_host(state, devices.whole_on(mesh))
     else:
         state = jax.jit(stepper.initial_state, out_shardings=devices.whole_on(mesh))()
+        best = Best()
     _announce(state, first_step, total_steps, mesh, advice)
 
-    per_dispatch = config.steps_per_dispatch or (1 if devices.on_cpu() else ROUND_STEPS)
-    validation_steps = _validation_steps(total_steps, config.validations)
+    per_dispatch = config.steps_per_dispatch or usual_dispatch()
+    validations = _validation_steps(total_steps, config.validations if objective.validate else 0)
     with (
         _log(run, first_step, team) as log,
         closing(feed.rounds(first_step // feed.steps, mesh)) as rounds,
         progress("training", total_steps, first_step) as bar,
         _deferred_signals() as interrupted,
     ):
-        step, saved_at, window, busy_seconds = first_step, time.monotonic(), _Window(), 0.0
-        batches = next(rounds)
+        if first_step in validations and config.keep == "best":  # a stop skips its validation
+            best, _ = _validate(objective, state, best)
+        step, batches = first_step, next(rounds)
+        # Now, so that the first updates can be timed.
+        stepper.advance.lower(state, batches, None if per_dispatch == 1 else 1).compile()
+        monitor, saved_at = (
+            Monitor(first_step, total_steps, bar, log, checkpoints),
+            time.monotonic(),
+        )
         while step < total_steps:
             steps = min(per_dispatch, feed.steps - step % feed.steps, total_steps - step)
-            if step == first_step:  # compile now, so that the first updates can be timed
-                Stepper.advance.lower(stepper, state, batches, steps).compile()
-            started = time.monotonic()
-            state, figures = stepper.advance(state, batches, steps)
+            state, sums = stepper.advance(state, batches, None if per_dispatch == 1 else steps)
             step += steps
+            monitor.dispatched(step, sums)
             if step % feed.steps == 0 and step < total_steps:
-                asked = time.monotonic()
-                batches = next(rounds)  # while the device works
-                if figures["loss"].is_ready():
-                    window.waited += time.monotonic() - asked
-            figures = jax.device_get(figures)
-            _require_finite(figures, step, checkpoints)
-            seconds = time.monotonic() - started
-            window.add(figures, seconds)
-            bar.reach(step, f"error {figures['error'].mean():.4f}")
-            if busy_seconds < SECONDS_TO_ESTIMATE <= busy_seconds + seconds:
-                pace = (busy_seconds + seconds) / (step - first_step)
-                note(f"Expected time: {duration(pace * (total_steps - step))}.")
-            busy_seconds += seconds
+                with monitor.fetching():
+                    batches = next(rounds)
 
-            overdue = started - saved_at >= config.checkpoint_seconds
+            overdue = time.monotonic() - saved_at >= config.checkpoint_seconds
             last, due = step == total_steps, team.anyone(overdue or interrupted())
-            stop = due and team.anyone(interrupted())
-            if step % ROUND_STEPS == 0 or last:
-                log(step, window.close())
-            if last:
-                state = jax.device_get(state)
-                _require_finite(state.average, step, checkpoints)
-                if objective.calibrate:
-                    state = state._replace(average=objective.calibrate(state.average))
-            if objective.validate and step in validation_steps and not stop:
-                scores = objective.validate(jax.device_get(state.average))
-                log(step, {f"validation/{name}": value for name, value in scores.items()})
-                listed = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-                note(f"Step {step:,}, validation: {listed}")
-            if due or last:
-                parts = jax.tree.map(np.array, _as_parts(state))
-                _require_finite(parts, step, checkpoints)
-                checkpoints.save(step, parts, team)
-                saved_at = time.monotonic()
-            if stop and not last:
+            stop = due and team.anyone(interrupted()) and not last
+            if not (last or due or step in validations):
+                continue
+            with monitor.paused():
+                if last:
+                    state = jax.device_get(state)
+                    monitor.require_finite(state.average)
+                    if objective.calibrate:
+                        state = state._replace(average=objective.calibrate(state.average))
+                if step in validations and not stop:
+                    best, scores = _validate(objective, state, best)
+                    log(step, {f"validation/{name}": value for name, value in scores.items()})
+                if last and config.keep == "best":
+                    best = _settle(objective, best, step)
+                if due or last:
+                    parts = jax.tree.map(np.array, _as_parts(state, best, config))
+                    monitor.require_finite((parts["weights"], parts["training"] | {"best": None}))
+                    checkpoints.save(step, parts, team)
+                    saved_at = time.monotonic()
+            if stop:
                 note(f"Saved step {step:,}. Run the same command to resume.")
                 raise KeyboardInterrupt
 
 
+def usual_dispatch() -> int:
+    """Updates in a compiled call."""
+    return 1 if devices.on_cpu() else ROUND_STEPS
+
+
+def _validate(objective: Objective, state: State, best: Best) -> tuple[Best, dict[str, float]]:
+    assert objective.validate
+    # A copy, as a CPU's view would be of memory that the next update overwrites.
+    step, weights = int(state.step), jax.tree.map(np.array, state.average)
+    scores = objective.validate(weights)
+    listed = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
+    note(f"Step {step:,}, validation: {listed}")
+    score = scores[objective.criterion]
+    return Best(weights, step, score) if score < best.score else best, scores
+
+
+def _settle(objective: Objective, best: Best, last_step: int) -> Best:
+    if best.weights is None:
+        note("There was no validation, so the run keeps its last weights.")
+        return best
+    note(f"The run keeps step {best.step:,}, which has the best {objective.criterion}.")
+    if objective.calibrate and best.step < last_step:
+        return best._replace(weights=objective.calibrate(best.weights))
+    return best
+
+
 def _announce(state: State, first_step: int, total_steps: int, mesh: Mesh, advice: str) -> None:
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(state.variables["params"]))
+    parameters = parameter_count(state.variables)
     start = f"Resuming at step {first_step:,} of" if first_step else "Training for"
     where = mesh.devices[0].device_kind
     if jax.device_count() > 1:
@@ -133,47 +162,27 @@ def _log(run: Path, first_step: int, team: Team) -> Iterator[Callable[[int, Any]
         yield log.write
 
 
-class _Window:
-    """The figures of the steps since the last log entry."""
-
-    def __init__(self) -> None:
-        self._figures: list[Figures] = []
-        self._seconds = 0.0
-        self.waited = 0.0
-        """Seconds spent fetching batches that came only after the device had finished."""
-
-    def add(self, figures: Figures, seconds: float) -> None:
-        self._figures.append(figures)
-        self._seconds += seconds
-
-    def close(self) -> dict[str, float]:
-        steps = jax.tree.map(lambda *parts: np.concatenate(parts), *self._figures)
-        means = {name: float(values.mean()) for name, values in steps.items()}
-        means["steps_per_second"] = len(steps["loss"]) / self._seconds
-        means["input_wait"] = self.waited / self._seconds
-        self._figures, self._seconds, self.waited = [], 0.0, 0.0
-        return means
-
-
-def _as_parts(state: State) -> dict[str, Any]:
+def _as_parts(state: State, best: Best, config: TrainConfig) -> dict[str, Any]:
     training = {"step": state.step, "variables": state.variables, "optimizer": state.optimizer}
-    return {"weights": state.average, "training": training}
+    if config.keep == "last":
+        return {"weights": state.average, "training": training}
+    record = {"step": np.array(best.step), "score": np.array(best.score)}
+    training |= {"average": state.average, "best": record}
+    return {"weights": best.weights or state.average, "training": training}
+
+
+def _from_parts(parts: dict[str, Any]) -> tuple[State, Best]:
+    training = {"average": parts["weights"], **parts["training"]}
+    record = training.pop("best", None)
+    if not (record and record["step"]):
+        return State(**training), Best()
+    return State(**training), Best(parts["weights"], int(record["step"]), float(record["score"]))
 
 
 def _validation_steps(total_steps: int, count: int) -> set[int]:
     """At ends of rounds, where every dispatch ends whatever its length."""
     rounds = np.ceil(np.linspace(0, total_steps, count + 1)[1:] / ROUND_STEPS)
     return {min(int(number) * ROUND_STEPS, total_steps) for number in rounds}
-
-
-def _require_finite(arrays: Any, step: int, checkpoints: Checkpoints) -> None:
-    if not all(np.isfinite(values).all() for values in jax.tree.leaves(arrays)):
-        kept = next(iter(checkpoints.steps()), None)
-        raise UserError(
-            f"Training diverged by step {step:,}: the loss or the weights are not finite. "
-            + (f"The checkpoint of step {kept:,} is kept. " if kept else "")
-            + "Try a lower --optimizer.learning-rate in another --workdir."
-        )
 
 
 @contextmanager

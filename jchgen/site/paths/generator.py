@@ -63,7 +63,8 @@ class PathGenerator:
     steps = 1
 
     def __init__(self, config: PathConfig, site: Site, atlas: Atlas) -> None:
-        self._config, self._site, self.atlas = config, site, atlas
+        self._config, self._site = config, site
+        self.atlas = self.tables = atlas
         self.name: str = config.network.kind
         self.activations = max(
             config.neighbours * config.network.width, 2 * np.prod(site.channel_shape).item()

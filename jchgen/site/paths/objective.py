@@ -137,8 +137,9 @@ def _keep_what_helps(
     scores_of = jax.jit(partial(_scores, config, site, proper=True))
 
     def scores(variables: Variables) -> np.ndarray:
-        def batch(numbers: np.ndarray) -> Array:
-            return scores_of(variables, jax.random.key(numbers[0]), take(checks, numbers % rows))
+        def batch(start: int, size: int) -> Array:
+            numbers = np.arange(start, start + size) % rows
+            return scores_of(variables, jax.random.key(start), take(checks, numbers))
 
         rows = row_count(checks)
         return in_batches(batch, CHECK_DRAWS * rows, CHECK_BATCH).reshape(-1, rows).mean(axis=0)
