@@ -27,7 +27,7 @@ def fast(results: Results) -> None:
         name = f"forecast_fast, {draws} draw(s)"
         results.add(f"{name}, on the device", **profile(results, prediction(model, 1, draws), 1))
         results.add(f"{name}, to NumPy", **timed(partial(model.predict, rows, draws=draws), many))
-    stream = model.stream(draws=1)
+    stream = model.stream()
     frames = itertools.cycle([*rows[0], *rows[0, ::-1]])
     figures = timed(lambda: stream.push(next(frames)), 1, warm_ups=model.config.history)
     results.add("forecast_fast, stream to NumPy", **figures)

@@ -7,6 +7,7 @@ figures.json must be there. Items that failed are tried again once all others ha
 On a CPU it rehearses the same code with miniatures.
 """
 
+import signal
 import subprocess
 import sys
 import time
@@ -31,6 +32,7 @@ def main(out: Path, /, minutes: float) -> None:
         out: The folder for the figures.
         minutes: The command ends within this time.
     """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its item stops too
     end, path = time.time() + 60 * minutes - SPARE_SECONDS, out / "figures.json"
     device, content = _device(60 * minutes), read(path)
     small = device == "cpu"

@@ -35,7 +35,7 @@ class Results:
         figures = {
             name: x if isinstance(x, int) else float(f"{x:.4g}") for name, x in figures.items()
         }
-        print(f"{work:<44}{by:<20}{figures}", flush=True)
+        print(f"{work:<50}{by:<20}{figures}", flush=True)
         content = read(self.path)
         content["items"][self.item]["rows"].append({"work": work, "by": by, **figures})
         write_json(self.path, content)

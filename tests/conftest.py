@@ -16,6 +16,10 @@ from jchgen.radio.steering import direct_path
 from jchgen.site.training import train
 from jchgen.tasks import load_config
 
+# Tolerances and device counts are a CPU's, and the workers would fight over a GPU.
+os.environ |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+jax.config.update("jax_platforms", "cpu")
+
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -9,8 +9,8 @@ import pytest
 import jchgen
 from jchgen.tasks import train
 
-FORMAT_1 = Path(__file__).parent / "released/format1"
-FORMAT_2 = Path(__file__).parent / "released/format2"
+RELEASED = Path(__file__).parent / "released"
+FORMAT_1, FORMAT_2 = RELEASED / "format1", RELEASED / "format2"
 
 
 def test_format_1(tmp_path, capsys):
@@ -46,3 +46,26 @@ def test_format_2_training_state_is_restored(tmp_path, capsys, name, data):
     run = shutil.copytree(FORMAT_2 / name, tmp_path / "run")
     train(jchgen.load(run).config, jchgen.read(FORMAT_2 / data), run)
     assert "already trained" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("run", ["format2/cddim", "format2/forecast_diffusion", "format3/cddim"])
+def test_diffusion_runs_keep_their_own_schedule(run):
+    data, model = np.load(FORMAT_2 / "expected.npz"), jchgen.load(RELEASED / run)
+    if "forecast" in run:
+        made = model.predict(data["csi"][:2, :8], draws=2, seed=3)
+    else:
+        made = model.sample(data["positions"][:4], seed=3)
+    expected = np.load(RELEASED / f"{run}.npz")["made"]
+    np.testing.assert_allclose(made, expected, atol=1e-3 * abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["format2/cddim", "format3/cddim"])
+def test_a_stopped_run_goes_on_as_its_release_would_have(tmp_path, capsys, name):
+    run = shutil.copytree(RELEASED / name, tmp_path / "run")
+    train(jchgen.load(run).config, jchgen.read(FORMAT_2 / "site"), run)
+    assert "Resuming at step 150 of 200" in capsys.readouterr().err
+    made = jchgen.load(run).sample(np.load(FORMAT_2 / "expected.npz")["positions"][:4], seed=3)
+    expected = np.load(RELEASED / f"{name}.npz")
+    # Adam magnifies rounding, so the bound is a share of what the last steps changed.
+    change = np.linalg.norm(expected["finished"] - expected["made"])
+    assert np.linalg.norm(made - expected["finished"]) < 0.1 * change

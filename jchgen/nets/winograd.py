@@ -63,8 +63,13 @@ def _rimmed(matrix: np.ndarray) -> np.ndarray:
 
 
 def _axes(height: int, width: int) -> tuple[Axis, Axis]:
-    """Each row point is several kernels, so tall images are fastest with few."""
-    return _axis(height, 4 if height <= 4 else 2), _axis(width, 4 if width <= 4 else 8)
+    """Large tiles multiply least, but make the most weights to read and kernels to start.
+
+    That is what limits a lone frame of a predictor, which is small and square.
+    """
+    if height > 4 and height * width <= 256:
+        return _axis(height, 2), _axis(width, 4)
+    return _axis(height, 4), _axis(width, 4 if width <= 4 else 8)
 
 
 def transform(kernel: Float[Any, "3 3 inputs outputs"], height: int, width: int) -> Kernel:
@@ -151,7 +156,8 @@ def _gather(rows: np.ndarray, band: np.ndarray, height: int, each: Points) -> Im
 
 
 def _weighted(weights: np.ndarray, parts: list[Array | None]) -> Any:
-    return sum(float(w) * x for w, x in zip(weights, parts, strict=True) if w and x is not None)
+    terms = [float(w) * x for w, x in zip(weights, parts, strict=True) if w and x is not None]
+    return sum(terms[1:], terms[0]) if terms else jnp.zeros_like(parts[1])  # type: ignore[arg-type]
 
 
 def _mix_columns(mix: Float[np.ndarray, "new old"], image: Image) -> Image:

@@ -38,10 +38,9 @@ def test_every_variant_has_a_loss_and_a_rollout_on_an_odd_grid(name, variant):
     loss, _ = jax.eval_shape(task.loss, variables, key, {"csi": csi})
     assert (loss.shape, loss.dtype) == ((), jnp.float32)
 
-    def rollout(variables):
-        return ForecastModel(config, (3, 5), variables).generate(key, csi, draws=2, horizon=13)
-
-    assert jax.eval_shape(rollout, variables).shape == (4, 2, 13, 3, 5)
+    model = ForecastModel(config, (3, 5), jax.tree.map(lambda x: np.zeros(x.shape, "f"), variables))
+    rollout = partial(model.generate, draws=2, horizon=13)
+    assert jax.eval_shape(rollout, key, csi).shape == (4, 2, 13, 3, 5)
 
 
 def test_rollout_equals_encoding_the_growing_history_afresh():
@@ -72,7 +71,10 @@ def test_an_ideal_generator_has_no_loss_and_hits_its_target(monkeypatch, name, p
     class Ideal:
         dtype = jnp.float32
 
-        def apply(self, weights, x, times, latent):
+        def apply(self, weights, *inputs, method):
+            if method == "embed_times":
+                return jnp.asarray(inputs[0])
+            x, times, _ = inputs
             if name == "forecast_meanflow":
                 return (x - target) / times[:, :1, None, None]
             return jnp.broadcast_to(target - prior * mean, x.shape)

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jchgen.nets.layers import prepared
 from jchgen.nets.mlp import Mlp
 from jchgen.nets.unet import UNet, Upsample
 
@@ -44,7 +45,8 @@ def test_the_sampling_unet_is_the_same_function_without_batch_norm():
     network, arguments = UNet(8), inputs(3, 15)
     module = network.build(jnp.float32)
     variables = random_variables(module, arguments)
-    folded, weights = network.for_sampling(variables, jnp.float32)
+    folded = network.build(jnp.float32, folded=True)
+    weights = prepared(folded, network.fold(variables), *arguments)
     assert "batch_stats" not in weights
     expected = jax.jit(module.apply)(variables, *arguments)
     np.testing.assert_allclose(jax.jit(folded.apply)(weights, *arguments), expected, atol=2e-4)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -13,15 +15,31 @@ def coverage(site, make_samples):
     return Coverage(SiteMap.fit(site, make_samples(200) | {"positions": places}))
 
 
+def draw(coverage, first, count):
+    return coverage._map.to_user(coverage.draw(5, first, count))
+
+
 def test_drawn_positions_stay_in_the_streets(coverage):
-    drawn = coverage.draw_positions(5000, seed=5, first=0)
+    drawn = draw(coverage, 0, 5000)
     assert (abs(drawn - 50) < 35).all(axis=1).mean() < 0.005
     assert len(np.unique(drawn, axis=0)) == 5000
     assert not coverage.is_far(drawn).any()
-    np.testing.assert_array_equal(coverage.draw_positions(10, seed=5, first=990), drawn[990:1000])
+    np.testing.assert_array_equal(draw(coverage, 990, 10), drawn[990:1000])
 
 
 def test_the_inside_of_the_block_is_far_and_the_streets_are_not(coverage):
     assert coverage.is_far(np.array([[50.0, 50], [300, 5]])).all()
     street = np.column_stack([np.linspace(0, 100, 200), np.full(200, 7.0)])
     assert not coverage.is_far(street).any()
+
+
+def test_drawn_positions_fill_their_triangles_evenly(site, make_samples):
+    """Each of the six corners of a hexagon has the other five as its neighbours."""
+    corners = 10 * np.exp(2j * np.pi * np.arange(6) / 6)
+    places = np.column_stack([corners.real, corners.imag])
+    drawn = draw(Coverage(SiteMap.fit(site, make_samples(6) | {"positions": places})), 0, 100_000)
+    # A uniform point of a triangle has the second moment (Σ|v|² + |Σv|²) / 12.
+    triangles = np.array(list(itertools.combinations(corners, 3)))
+    expected = np.mean((abs(triangles) ** 2).sum(1) + abs(triangles.sum(1)) ** 2) / 12
+    assert (drawn**2).sum(axis=1).mean() == pytest.approx(expected, rel=0.01)
+    np.testing.assert_allclose(drawn.mean(axis=0), 0, atol=0.05)

@@ -51,7 +51,7 @@ def test_new_counts_do_not_recompile(site_run):
     model = jchgen.load(site_run)
     for count in (1, 2, 3, 17, 100, 101, 999, 5000, 5001, 20_000):
         assert len(model.sample(model.draw_positions(count))) == count
-    assert model._compiled_batch._cache_size() <= 5  # batches of 1, 2, 32, 512 and 8,192
+    assert model.sampler._cache_size() <= 5  # batches of 1, 2, 32, 512 and 8,192
 
 
 def test_the_pure_form_works_under_jit_and_vmap(site, model, test):
@@ -103,3 +103,16 @@ def test_batches_are_the_rows_of_sample_and_stay_on_the_device(site_run):
     channels, positions = map(np.concatenate, zip(*batches, strict=True))
     np.testing.assert_array_equal(positions, model.draw_positions(29, seed=2)[5:])
     np.testing.assert_allclose(channels, model.sample(positions, seed=2, first=5), atol=1e-8)
+
+
+def test_samples_may_be_changed_in_place(model, test):
+    for count in (1, 200):
+        assert model.sample(test["positions"][:count]).flags.writeable
+
+
+@pytest.mark.parametrize("batch", [1, 4, 16])
+def test_a_batch_may_begin_amid_a_positions_draws(site_run, test, batch):
+    model, positions = jchgen.load(site_run), test["positions"][:9]
+    expected = model.sample(positions, draws=7, first=3)
+    model.full_batch = batch
+    np.testing.assert_allclose(model.sample(positions, draws=7, first=3), expected, atol=2e-8)

@@ -12,7 +12,10 @@ from jchgen import UserError
 from jchgen.data import pipeline
 from jchgen.data.dataset import Dataset, cut
 from jchgen.site.training import train
+from jchgen.training import trainer
+from jchgen.training.checkpoints import Checkpoints
 from jchgen.training.config import Optimizer, TrainConfig
+from jchgen.training.monitor import Monitor
 from jchgen.training.step import Objective, Stepper
 
 
@@ -37,16 +40,20 @@ def logged_steps(run):
 @pytest.fixture
 def on_step(monkeypatch):
     """Arrange for `act(state)` to replace the state when training reaches a step."""
+    begin = Stepper.__init__
 
     def arrange(step, act):
-        advance = Stepper.advance
+        def watch(self, *arguments):
+            begin(self, *arguments)
+            advance = self.advance
 
-        def watched(self, *arguments):
-            state, figures = advance(self, *arguments)
-            return (act(state) if state.step == step else state), figures
+            def watched(*arguments):
+                state, figures = advance(*arguments)
+                return (act(state) if state.step == step else state), figures
 
-        watched.lower = advance.lower
-        monkeypatch.setattr(Stepper, "advance", watched)
+            watched.lower, self.advance = advance.lower, watched
+
+        monkeypatch.setattr(Stepper, "__init__", watch)
 
     return arrange
 
@@ -73,7 +80,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(
 
 
 def test_many_steps_per_dispatch_learn_the_same(tmp_path, dataset, config, monkeypatch, capsys):
-    monkeypatch.setattr("jchgen.training.trainer.SECONDS_TO_ESTIMATE", 1e-9)
+    monkeypatch.setattr("jchgen.training.monitor.SECONDS_TO_ESTIMATE", 1e-9)
     channels = []
     for steps in (1, 50):
         train(replace(config, steps=100, steps_per_dispatch=steps), dataset, tmp_path / str(steps))
@@ -126,3 +133,75 @@ def test_the_average_follows_its_recurrence_and_the_state_is_donated():
     assert state.variables["params"]["w"] == pytest.approx(-20, rel=1e-4)
     assert state.average["params"]["w"] == pytest.approx(expected, rel=1e-4)
     assert initial.variables["params"]["w"].is_deleted()
+
+
+def climb(run, validate=None, calibrate=None, **settings):
+    """Trains one weight, which Adam raises by 0.01 a step, and returns the one that is kept."""
+
+    def loss(variables, key, batch):
+        return -variables["params"]["w"], ({"error": variables["params"]["w"]}, {})
+
+    def initialise(key):
+        return {"params": {"w": jax.numpy.zeros(())}}
+
+    def scores(variables):
+        return {"miss": validate(float(variables["params"]["w"]))}
+
+    objective = Objective(initialise, loss, validate and scores, "miss", calibrate)
+    config = TrainConfig(optimizer=Optimizer(0.01), batch_size=1, validations=5, **settings)
+    run.mkdir(exist_ok=True)
+    trainer.fit(objective, pipeline.NoFeed(1), config, 450, run)
+    return Checkpoints(run).load_weights(initialise(None))["params"]["w"]
+
+
+@pytest.mark.parametrize(
+    ("keep", "validate", "kept"),
+    [
+        ("best", lambda w: abs(w - 2.1), 2),
+        ("best", lambda w: np.nan if w < 2.5 else w, 3),
+        ("best", lambda w: -w, 4.5),
+        ("best", None, 4.5),
+        ("last", lambda w: abs(w - 2.1), 4.5),
+    ],
+)
+def test_the_weights_that_are_kept_and_calibrated(tmp_path, keep, validate, kept):
+    def calibrate(variables):
+        return {"params": {"w": variables["params"]["w"] + np.float32(0.25)}}
+
+    assert climb(tmp_path, validate, calibrate, keep=keep) == pytest.approx(kept + 0.25, abs=1e-3)
+
+
+@pytest.mark.parametrize("stop_at", [50, 200, 250, 400])
+def test_the_best_weights_outlive_a_stop(tmp_path, on_step, stop_at):
+    on_step(stop_at, lambda state: os.kill(os.getpid(), signal.SIGTERM) or state)
+    with pytest.raises(KeyboardInterrupt):
+        climb(tmp_path, lambda w: abs(w - 2.1), keep="best")
+    assert climb(tmp_path, lambda w: abs(w - 2.1), keep="best") == pytest.approx(2, abs=1e-3)
+    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert last["validation/miss"] == pytest.approx(2.4, abs=1e-3)
+
+
+@pytest.mark.parametrize("per_dispatch", [1, 30, 100])
+def test_the_step_compiles_once_and_its_figures_are_read_a_dispatch_later(
+    tmp_path, monkeypatch, caplog, per_dispatch
+):
+    events, device_get, dispatched = [], jax.device_get, Monitor.dispatched
+
+    def fetch(value):
+        events.append(("read", value[0]))
+        return device_get(value)
+
+    def queued(self, step, sums):
+        events.append(("queued", step))
+        dispatched(self, step, sums)
+
+    monkeypatch.setattr(jax, "device_get", lambda x: (fetch if type(x) is tuple else device_get)(x))
+    monkeypatch.setattr(Monitor, "dispatched", queued)
+    with jax.log_compiles():
+        climb(tmp_path, steps_per_dispatch=per_dispatch)
+    assert caplog.text.count("Compiling jit(_advance)") == 1
+    assert [event for event, _ in events[:3]] == ["queued", "queued", "read"]
+    log = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert [entry["step"] for entry in log] == [100, 200, 300, 400, 450]
+    means = [0.495, 1.495, 2.495, 3.495, 4.245]
+    assert [entry["error"] for entry in log] == pytest.approx(means, abs=1e-3)
