@@ -62,7 +62,7 @@ def _train(results: Results, name: str, config: Any, most: int, run: Path) -> di
     stop.start()
     try:
         with suppress(KeyboardInterrupt):
-            train(replace(config, steps=steps), None, run)
+            train(replace(config, steps=steps) if steps < most else config, None, run)
     finally:
         stop.cancel()
     made = Checkpoints(run).steps()

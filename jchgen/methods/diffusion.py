@@ -81,7 +81,7 @@ class Diffusion:
             raise UserError(
                 f"--steps {steps}: the diffusion schedule has only {self.levels} levels."
             )
-        if self.spacing == "leading":
+        if self.spacing == "leading" and steps > 1:  # a lone step would take the noise for data
             return np.append(1 + self.levels // steps * np.arange(steps)[::-1], 0)
         return np.linspace(self.levels, 0, steps + 1).round().astype(int)
 

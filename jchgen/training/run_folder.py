@@ -73,7 +73,7 @@ def claim(
         )  # before the lock, which would leave a file there
         with files.exclusive(run):
             _refuse_other_content(run, header, type(config))
-            if not (run / CONFIG_FILE).exists():
+            if not _has_checkpoint(run):
                 files.write_json(run / CONFIG_FILE, as_json(header))
             fill()
             yield
@@ -85,6 +85,10 @@ def claim(
         yield
 
 
+def _has_checkpoint(run: Path) -> bool:
+    return any(path.name.isdecimal() for path in checkpoint_folder(run).glob("*"))
+
+
 def _refuse_other_content(run: Path, header: RunHeader, schema: type[TrainConfig]) -> None:
     if files.is_unused(run):
         return
@@ -93,7 +97,8 @@ def _refuse_other_content(run: Path, header: RunHeader, schema: type[TrainConfig
     stored = read_header(run, header.task)
     with suppress(ValidationError):  # a field that an earlier format lacks has its default
         stored = replace(stored, config=as_json(TypeAdapter(schema).validate_python(stored.config)))
-    pacing = dict.fromkeys(PACING_FIELDS)
+    # A batch that did not fit in memory has left nothing that depends on its size.
+    pacing = dict.fromkeys(PACING_FIELDS + ("batch_size",) * (not _has_checkpoint(run)))
     for what, old, new in (
         ("config", stored.config | pacing, header.config | pacing),
         ("dataset", stored.data, header.data),

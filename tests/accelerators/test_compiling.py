@@ -4,6 +4,7 @@ import re
 
 import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from benchmarks.accelerators import count_for_h100, lower_for_tpu
 from benchmarks.counts import PROGRAMS
@@ -20,10 +21,10 @@ BUDGETS = {
 def h100(require):
     require("jax_plugins.xla_cuda13")
     jax.config.update("jax_enable_compilation_cache", False)  # a cached program has no thunks
-    jax.experimental.compilation_cache.compilation_cache.reset_cache()
+    compilation_cache.reset_cache()
     yield
     jax.config.update("jax_enable_compilation_cache", True)
-    jax.experimental.compilation_cache.compilation_cache.reset_cache()
+    compilation_cache.reset_cache()
 
 
 @pytest.mark.usefixtures("h100")

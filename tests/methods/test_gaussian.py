@@ -183,6 +183,7 @@ def test_the_velocitys_loss_at_the_optimum_is_its_conditional_variance():
 def test_the_prediction_papers_diffusion_has_its_steps_and_its_loss():
     method = load_config("forecast_diffusion").method
     assert method.step_levels(3).tolist() == [1333, 667, 1, 0]
+    assert method.step_levels(1).tolist() == [2000, 0]
     assert method.step_times(3)[:, 0].round(2).tolist() == [0.67, 0.33, 0]
     for missed, expected in ((0.01, 0.01**2 / 2), (2.0, 0.016 * (2 - 0.008))):
         data = jnp.full((4, 2), missed)

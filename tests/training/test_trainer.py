@@ -205,3 +205,19 @@ def test_the_step_compiles_once_and_its_figures_are_read_a_dispatch_later(
     assert [entry["step"] for entry in log] == [100, 200, 300, 400, 450]
     means = [0.495, 1.495, 2.495, 3.495, 4.245]
     assert [entry["error"] for entry in log] == pytest.approx(means, abs=1e-3)
+
+
+def test_a_batch_that_never_fitted_may_shrink_in_the_same_folder(
+    tmp_path, dataset, config, on_step
+):
+    def full(state):
+        raise MemoryError
+
+    on_step(1, full)
+    with pytest.raises(MemoryError):
+        train(replace(config, steps=2), dataset, tmp_path)
+    on_step(0, full)
+    train(replace(config, steps=2, batch_size=8), dataset, tmp_path)
+    assert jchgen.load(tmp_path).config.batch_size == 8
+    with pytest.raises(UserError, match="batch_size is 8 there and 4 here"):
+        train(replace(config, steps=2, batch_size=4), dataset, tmp_path)
