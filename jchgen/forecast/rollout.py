@@ -88,17 +88,15 @@ class RolloutConfig(ForecastConfig):
         return loss + mean_error, (figures | {"mean_error": mean_error}, {})
 
     def prepare(self, variables: Variables, grid: tuple[int, int]) -> Variables:
-        params, frame = variables["params"], jnp.zeros((1, *grid, 2))
-        inputs: dict[str, Any] = {"encoder": (frame,)}
+        def ready(part: str, *example: Array) -> Any:
+            weights = {"params": variables["params"][part]}
+            return {part: prepared(getattr(self, part), weights, *example)["params"]}
+
+        frame, latent = (jnp.zeros((1, *grid, features)) for features in (2, self.network.hidden))
+        params = ready("encoder", frame)
         if not self.point:
-            times = jnp.zeros((1, self.method.time_inputs))
-            inputs["generator"] = frame, times, jnp.zeros((1, *grid, self.network.hidden))
-        return {
-            "params": {
-                n: prepared(getattr(self, n), {"params": params[n]}, *x)["params"]
-                for n, x in inputs.items()
-            }
-        }
+            params |= ready("generator", frame, jnp.zeros((1, self.method.time_inputs)), latent)
+        return {"params": params}
 
     def forecast(
         self,

@@ -67,6 +67,7 @@ def _axes(height: int, width: int) -> tuple[Axis, Axis]:
 
     That is what limits a lone frame of a predictor, which is small and square.
     """
+    width = STRIP + 2 if width > MOST_COLUMNS else width
     if height > 4 and height * width <= 256:
         return _axis(height, 2), _axis(width, 4)
     return _axis(height, 4), _axis(width, 4 if width <= 4 else 8)
@@ -121,8 +122,7 @@ def _spread(rows: np.ndarray, band: np.ndarray, height: int, image: Image) -> Po
         """That row of every patch."""
         above = int(offset == 0)  # the first patch begins outside the image
         taken = mixed[:, (tile if above else offset) - 1 :: tile][:, : count - above]
-        rim = above, count - above - taken.shape[1]
-        return jnp.pad(taken, ((0, 0), rim, *((0, 0),) * 3)) if taken.shape[1] else None
+        return _padded(taken, above, count - above - taken.shape[1]) if taken.shape[1] else None
 
     patch = [row(offset) for offset in range(tile + 2)]
     return [
@@ -139,20 +139,20 @@ def _gather(rows: np.ndarray, band: np.ndarray, height: int, each: Points) -> Im
     parts = [
         jnp.moveaxis(part.reshape(points, batch, count, 1, tiles, features), 0, 3) for part in each
     ]
-    weights, rest = rows.astype(np.float32), ((0, 0),) * 4
-    terms = list(zip(weights[:, 1:-1], parts, strict=True))
-    for weight, part in zip(weights, parts, strict=True) if count > 1 else ():
-        if weight[0]:  # a patch's first row is the last of the tile before
-            terms.append(
-                (weight[0] * np.eye(tile)[-1], jnp.pad(part[:, 1:], ((0, 0), (0, 1), *rest)))
-            )
-        if weight[-1]:
-            terms.append(
-                (weight[-1] * np.eye(tile)[0], jnp.pad(part[:, :-1], ((0, 0), (1, 0), *rest)))
-            )
+    # Pairs of the weights on a tile's rows, and what they weigh.
+    terms = list(zip(rows[:, 1:-1], parts, strict=True))
+    if count > 1:  # a patch's first and last rows lie in the tiles before and after it
+        first_row, last_row = np.eye(tile)[[0, -1]]
+        for weights, part in zip(rows, parts, strict=True):
+            terms.append((weights[0] * last_row, _padded(part[:, 1:], 0, 1)))
+            terms.append((weights[-1] * first_row, _padded(part[:, :-1], 1, 0)))
     mixed: Any = sum(w.reshape(1, 1, -1, 1, 1, 1) * part for w, part in terms if w.any())
     mixed = mixed.reshape(batch, count * tile, points * tiles, features)[:, :height]
     return _mix_columns(band.reshape(-1, width).T, mixed)
+
+
+def _padded(tiles: Array, above: int, below: int) -> Array:
+    return jnp.pad(tiles, [(0, 0), (above, below), *[(0, 0)] * (tiles.ndim - 2)])
 
 
 def _weighted(weights: np.ndarray, parts: list[Array | None]) -> Any:
