@@ -80,7 +80,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [
-                re.sub("[:,]", "", heading).lower().replace(" ", "-") for heading in headings
+                re.sub("[:,']", "", heading).lower().replace(" ", "-") for heading in headings
             ]
 
 

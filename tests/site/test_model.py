@@ -88,12 +88,12 @@ def test_the_papers_configs_learn_at_a_small_width(tmp_path, site, make_samples,
     assert config.total_steps(200) == 6000
     optimizer = replace(config.optimizer, learning_rate=5e-3, decay="cosine")
     config = replace(
-        config, network=UNet(16), optimizer=optimizer, batch_size=16, steps=600, validations=0
+        config, network=UNet(16), optimizer=optimizer, batch_size=16, steps=1500, validations=0
     )
     train(config, Dataset.in_memory("site", site, make_samples(400)), tmp_path)
     channels = jchgen.load(tmp_path).sample(test["positions"], steps=10)
     at_other_positions = cosine(site, test["channels"], channels[::-1])
-    assert cosine(site, test["channels"], channels) > at_other_positions + 0.1
+    assert cosine(site, test["channels"], channels) > at_other_positions + 0.2
 
 
 def test_batches_are_the_rows_of_sample_and_stay_on_the_device(site_run):
