@@ -91,6 +91,7 @@ def plot(content: dict[str, Any]) -> Figure:
             if shown and not re.search("history|width", row["work"]):
                 name = row["work"].removesuffix(", to NumPy").removesuffix(", on the device")
                 rate = row["per_second"] * (HORIZON if name.startswith("forecast_fast") else 1)
+                rate /= row["batch"] if name.endswith("a frame") else 1  # all draws are one frame
                 key = name.replace("a frame", f"{row['batch']} draw(s)"), row["by"]
                 best[key] = max(best.get(key, 0), rate)
         names = sorted(best, key=best.get)
@@ -101,7 +102,7 @@ def plot(content: dict[str, Any]) -> Figure:
             log=bool(names) and suite == "site",
         )
         axes.bar_label(bars, fmt=_number, padding=2)
-        axes.margins(x=0.3)
+        axes.margins(x=0.4)
         axes.set_xlabel("channels per second" if suite == "site" else "frames per second")
     figure.suptitle("On {device}, with {cpu_cores} CPU cores".format(**content["machine"]))
     return figure
