@@ -163,8 +163,8 @@ class ForecastModel:
             rows = window(history, start, size)
             return self.predictor(*self.arguments(rows, draws, horizon, steps, seed, first + start))
 
-        draws = self._settings(draws, horizon, steps)[0]
-        largest = full_batch(self.config.activations(self.grid[0] * self.grid[1], draws or 1))
+        each = self._settings(draws, horizon, steps)[0] or 1
+        largest = full_batch(self.config.activations(self.grid[0] * self.grid[1], each))
         return in_batches(batch, len(history), largest, on_progress)
 
     def arguments(

@@ -33,7 +33,8 @@ class FlowGenerator:
         return dict(self._config.network.build(jnp.float32).init(key, *self._example()))
 
     def prepare(self, variables: Variables) -> Variables:
-        return prepared(self._sampling, self._config.network.fold(variables), *self._example())
+        shapes = jax.eval_shape(self._example)  # computing it would compile at every load
+        return prepared(self._sampling, self._config.network.fold(variables), *shapes)
 
     def _example(self) -> tuple[Array, Array, Array]:
         image = jnp.zeros((1, *self.codec.image_shape))

@@ -58,7 +58,8 @@ def train(config: SiteConfig | PathConfig, dataset: Dataset[Site] | None, run: P
         objective, feed, examples = _lesson(blueprint, index, split.train)
         total_steps = config.total_steps(examples)
         rows = config.affordable_rows(total_steps, FEWEST_DRAWS * blueprint.generator.steps)
-        if len(validation := split.validation[: (rows := min(rows, MOST_VALIDATION_ROWS))]):
+        rows = min(rows, MOST_VALIDATION_ROWS)
+        if len(validation := split.validation[:rows]):
             draws = min(FEWEST_DRAWS * rows // len(validation), MOST_DRAWS)
             validate = _validator(blueprint, index.load(validation), draws)
             objective = replace(objective, validate=validate, criterion="energy")

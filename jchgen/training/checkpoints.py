@@ -17,7 +17,7 @@ from jchgen.base.console import note
 from jchgen.base.errors import UserError, first_line, out_of_memory
 from jchgen.base.hashing import fingerprint
 from jchgen.base.team import Team
-from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder
+from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder, checkpoint_steps
 
 KEPT_CHECKPOINTS = 2
 METADATA_BYTES = 2**20
@@ -30,9 +30,7 @@ class Checkpoints:
         self._run, self._folder = run, checkpoint_folder(run)
 
     def steps(self) -> list[int]:
-        """The newest first. A checkpoint has its bare number only while it is whole."""
-        names = [path.name for path in self._folder.glob("*")]
-        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+        return checkpoint_steps(self._run)
 
     def load_weights(self, shapes: Any) -> Any:
         """Never those of an earlier checkpoint, which would pass for the finished model."""

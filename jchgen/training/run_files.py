@@ -23,6 +23,12 @@ def checkpoint_folder(run: Path) -> Path:
     return folder
 
 
+def checkpoint_steps(run: Path) -> list[int]:
+    """The newest first. A checkpoint has its bare number only while it is whole."""
+    names = [path.name for path in checkpoint_folder(run).glob("*")]
+    return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+
 def locate(run: str | Path) -> Path:
     """`pretrained` is the shipped predictor, unless there is a run folder of that name."""
     shipped = str(run) == PRETRAINED.name and not Path(run, CONFIG_FILE).exists()

@@ -16,7 +16,7 @@ from jchgen.base.settings import as_json, differences
 from jchgen.base.version import VERSION
 from jchgen.radio.panels import Site
 from jchgen.training.config import PACING_FIELDS, Task, TrainConfig
-from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder
+from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder, checkpoint_steps
 
 FORMAT_VERSION = 3
 
@@ -68,12 +68,11 @@ def claim(
 
     @contextmanager
     def held() -> Iterator[None]:
-        _refuse_other_content(
-            run, header, type(config)
-        )  # before the lock, which would leave a file there
+        # Before the lock, which would leave a file there.
+        _refuse_other_content(run, header, type(config))
         with files.exclusive(run):
             _refuse_other_content(run, header, type(config))
-            if not _has_checkpoint(run):
+            if not checkpoint_steps(run):
                 files.write_json(run / CONFIG_FILE, as_json(header))
             fill()
             yield
@@ -85,10 +84,6 @@ def claim(
         yield
 
 
-def _has_checkpoint(run: Path) -> bool:
-    return any(path.name.isdecimal() for path in checkpoint_folder(run).glob("*"))
-
-
 def _refuse_other_content(run: Path, header: RunHeader, schema: type[TrainConfig]) -> None:
     if files.is_unused(run):
         return
@@ -98,7 +93,7 @@ def _refuse_other_content(run: Path, header: RunHeader, schema: type[TrainConfig
     with suppress(ValidationError):  # a field that an earlier format lacks has its default
         stored = replace(stored, config=as_json(TypeAdapter(schema).validate_python(stored.config)))
     # A batch that did not fit in memory has left nothing that depends on its size.
-    pacing = dict.fromkeys(PACING_FIELDS + ("batch_size",) * (not _has_checkpoint(run)))
+    pacing = dict.fromkeys(PACING_FIELDS + ("batch_size",) * (not checkpoint_steps(run)))
     for what, old, new in (
         ("config", stored.config | pacing, header.config | pacing),
         ("dataset", stored.data, header.data),

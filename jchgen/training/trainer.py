@@ -77,10 +77,8 @@ def fit(
         step, batches = first_step, next(rounds)
         # Now, so that the first updates can be timed.
         stepper.advance.lower(state, batches, None if per_dispatch == 1 else 1).compile()
-        monitor, saved_at = (
-            Monitor(first_step, total_steps, bar, log, checkpoints),
-            time.monotonic(),
-        )
+        monitor = Monitor(first_step, total_steps, bar, log, checkpoints)
+        saved_at = time.monotonic()
         while step < total_steps:
             steps = min(per_dispatch, feed.steps - step % feed.steps, total_steps - step)
             state, sums = stepper.advance(state, batches, None if per_dispatch == 1 else steps)
