@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.results import Results, summary
 from jchgen.cli import COMMANDS
-from jchgen.data.sources import BUILT_IN_SITE
+from jchgen.importers.opening import BUILT_IN_SITE
 from jchgen.radio.panels import Panel, Site
 from jchgen.radio.steering import direct_path
 

@@ -11,8 +11,8 @@ from benchmarks.programs import Program, config_of, forecast_model, histories, p
 from benchmarks.results import Results, per_step
 from benchmarks.timing import profile, timed
 from jchgen.base import devices
+from jchgen.forecast.autoregressive import Sizes
 from jchgen.forecast.model import ForecastModel
-from jchgen.forecast.rollout import Sizes
 
 # The paper times one, and scores with 30.
 DRAWS = (1, 30)

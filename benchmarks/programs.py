@@ -16,8 +16,8 @@ from jchgen.downstream.alignment import aligner
 from jchgen.downstream.compression import crnet
 from jchgen.downstream.settings import Alignment, Compression
 from jchgen.forecast import training as forecast_training
+from jchgen.forecast.autoregressive import Sizes
 from jchgen.forecast.model import ForecastModel, initial_variables
-from jchgen.forecast.rollout import Sizes
 from jchgen.nets.unet import UNet
 from jchgen.radio.panels import Panel, Site
 from jchgen.radio.steering import direct_path
@@ -27,7 +27,8 @@ from jchgen.site.model import SiteModel
 from jchgen.site.paths import objective as path_objective
 from jchgen.site.paths.atlas import survey
 from jchgen.site.paths.config import PathConfig
-from jchgen.site.paths.generator import Atlas, PathGenerator
+from jchgen.site.paths.family import PathGenerator
+from jchgen.site.paths.generator import Atlas
 from jchgen.site.paths.lookup import Lookup
 from jchgen.site.site_map import SiteMap
 from jchgen.site.stored import Blueprint

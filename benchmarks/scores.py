@@ -12,8 +12,8 @@ from typing import Any
 
 from benchmarks.programs import config_of
 from benchmarks.results import Results
-from jchgen.forecast import evaluation as forecast_evaluation
-from jchgen.site import evaluation as site_evaluation
+from jchgen.forecast.evaluation import scoring as forecast_evaluation
+from jchgen.site.evaluation import scoring as site_evaluation
 from jchgen.tasks import train
 from jchgen.training.checkpoints import Checkpoints
 

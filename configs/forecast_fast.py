@@ -5,7 +5,7 @@
 It trains in about 2 minutes on 2 CPU cores. docs/benchmarks.md has its scores.
 """
 
-from jchgen.forecast.direct import DirectConfig
+from jchgen.forecast.wiener import DirectConfig
 from jchgen.simulate.synthetic import Synthetic
 from jchgen.training.config import Optimizer
 

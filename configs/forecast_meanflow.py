@@ -6,7 +6,7 @@ Its variants are --no-prior, --point (the ConvLSTM alone), and --network.width 2
 Meant for a GPU. The authors' log has an NMSE of −10.4 dB at an SNR of 20 dB.
 """
 
-from jchgen.forecast.rollout import RolloutConfig
+from jchgen.forecast.autoregressive import RolloutConfig
 from jchgen.methods.mean_flow import MeanFlow
 from jchgen.training.config import Optimizer
 

@@ -43,8 +43,8 @@ def load(run: str | Path) -> SiteModel | ForecastModel:
 
 def read(path: str | Path, **flags: Any) -> Dataset[Any]:
     """A dataset folder or a file. `flags` are those of `jchgen convert`: bs_panel=(4, 8), ..."""
-    from jchgen.data.flags import FileFlags
-    from jchgen.data.sources import open_dataset
+    from jchgen.importers.flags import FileFlags
+    from jchgen.importers.opening import open_dataset
 
     return open_dataset(Path(path), FileFlags.of(flags))
 
@@ -59,8 +59,8 @@ def from_arrays(
 
     `flags` are those of `jchgen convert`, such as bs_panel=(4, 8), antenna_order="sionna".
     """
-    from jchgen.data.flags import FileFlags
-    from jchgen.data.sources import dataset_of_arrays
+    from jchgen.importers.flags import FileFlags
+    from jchgen.importers.opening import dataset_of_arrays
 
     return dataset_of_arrays(channels, positions, los, FileFlags.of(flags))
 

@@ -12,12 +12,12 @@ from hypothesis.extra import numpy as arrays
 from scipy.io import savemat
 
 import jchgen
-from jchgen.data.sources import read_positions
-from jchgen.forecast import metrics as forecast_metrics
+from jchgen.forecast.evaluation import metrics as forecast_metrics
+from jchgen.importers.opening import read_positions
 from jchgen.radio.antenna_order import from_order, to_order
 from jchgen.radio.panels import Panel, Site
 from jchgen.radio.paths import extract
-from jchgen.site import metrics as site_metrics
+from jchgen.site.evaluation import metrics as site_metrics
 
 RELEASED = Path(__file__).parent / "released/format2"
 

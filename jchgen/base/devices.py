@@ -11,8 +11,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jchgen.base.errors import UserError
+from jchgen.base.processes import ALONE, Processes
 from jchgen.base.settings import Precision
-from jchgen.base.team import ALONE, Team
 
 ROWS = "rows"
 # What a CUDA graph may hold. By default a convolution or a loop ends it, and costs a launch.
@@ -38,12 +38,12 @@ def compute_dtype(precision: Precision) -> Any:
     return jnp.dtype(precision).type
 
 
-def team() -> Team:
+def processes() -> Processes:
     def anyone(mine: bool) -> bool:
         return bool(multihost_utils.process_allgather(np.int32(mine)).any())
 
     size = jax.process_count()
-    return Team(jax.process_index(), size, anyone) if size > 1 else ALONE
+    return Processes(jax.process_index(), size, anyone) if size > 1 else ALONE
 
 
 def training_mesh(batch_size: int) -> Mesh:

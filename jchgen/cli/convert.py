@@ -9,7 +9,7 @@ import tyro
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.cli.parsing import Flat, parse
-from jchgen.data.flags import FileFlags
+from jchgen.importers.flags import FileFlags
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ def run(arguments: list[str]) -> None:
 
     from jchgen.data.conversion import convert
     from jchgen.data.outputs import Output
-    from jchgen.data.sources import merged, stream_dataset
     from jchgen.data.summary import describe
+    from jchgen.importers.opening import merged, stream_dataset
 
     out = Output(given.out, given.overwrite, (*given.files, given.file.positions, given.file.nlos))
     dataset = merged([stream_dataset(path, given.file) for path in given.files])

@@ -11,8 +11,8 @@ from jchgen.base import files
 from jchgen.base.errors import UserError
 from jchgen.base.settings import as_json, checked
 from jchgen.cli.parsing import Flat, parse
-from jchgen.data.flags import FileFlags
 from jchgen.downstream.settings import Alignment, Comparison, Compression
+from jchgen.importers.flags import FileFlags
 
 TASKS = {"compression": Compression, "alignment": Alignment}
 
@@ -54,9 +54,9 @@ def run(arguments: list[str], task: str) -> None:
     if not given.runs:
         raise UserError("Name at least one run folder.")
 
-    from jchgen.data.sources import open_dataset, open_if_given
-    from jchgen.downstream.material import gather
+    from jchgen.downstream.real_data import gather
     from jchgen.downstream.trial import SCORES_FILE
+    from jchgen.importers.opening import open_dataset, open_if_given
     from jchgen.radio.panels import Site
     from jchgen.report import downstream as layout
     from jchgen.report.page import check_report_folder
@@ -67,9 +67,9 @@ def run(arguments: list[str], task: str) -> None:
     data = open_if_given(given.data, given.file, Site) if given.data or not test else None
     stochastic = given.stochastic and open_dataset(given.stochastic)
     folders = list(map(locate, dict.fromkeys(given.runs)))
-    material = gather(folders, data, test, stochastic, settings.total)
+    real_data = gather(folders, data, test, stochastic, settings.total)
     compare = importlib.import_module(f"jchgen.downstream.{task}").compare
     with files.exclusive(given.out):
-        outcome = compare(material, settings, given.out)
+        outcome = compare(real_data, settings, given.out)
         getattr(layout, task)(outcome, as_json(settings)).publish(given.out)
         (given.out / SCORES_FILE).unlink(missing_ok=True)

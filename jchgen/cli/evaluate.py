@@ -12,7 +12,7 @@ from jchgen.base import files
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, Natural, checked
 from jchgen.cli.parsing import Flat, parse
-from jchgen.data.flags import FileFlags
+from jchgen.importers.flags import FileFlags
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def run(arguments: list[str]) -> None:
         raise UserError("Name at least one run folder.")
 
     from jchgen.data.dataset import KINDS
-    from jchgen.data.sources import open_if_given
+    from jchgen.importers.opening import open_if_given
     from jchgen.report.page import METRICS_FILE, check_report_folder
     from jchgen.training.run_files import locate
     from jchgen.training.run_folder import read_header

@@ -47,7 +47,7 @@ def run(arguments: list[str]) -> None:
     given = checked(parse("export model", Arguments, arguments))
     files.refuse_overwrite(given.out, unless=given.overwrite)
 
-    from jchgen.training.portable import write_portable
+    from jchgen.inference.portable import write_portable
 
     model = jchgen.load(given.run)
     task = model.config.task

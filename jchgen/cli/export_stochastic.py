@@ -9,7 +9,7 @@ from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.base.settings import checked
 from jchgen.cli.parsing import Flat, parse
-from jchgen.data.flags import FileFlags
+from jchgen.importers.flags import FileFlags
 from jchgen.radio.panels import Site
 from jchgen.simulate.stochastic import StochasticExport, export_stochastic
 
@@ -36,10 +36,10 @@ def run(arguments: list[str]) -> None:
     given = checked(parse("export stochastic", Arguments, arguments))
 
     from jchgen.data.dataset import has_signal
-    from jchgen.data.file_info import FileInfo
-    from jchgen.data.formats import UNKNOWN
     from jchgen.data.outputs import Output
-    from jchgen.data.sources import read_positions, stream_dataset
+    from jchgen.importers.file_info import FileInfo
+    from jchgen.importers.formats import UNKNOWN
+    from jchgen.importers.opening import read_positions, stream_dataset
 
     out = Output(given.out, given.overwrite, (given.data, given.file.positions))
     if given.data is not None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from jchgen.base import console
 from jchgen.base.errors import UserError, first_line
+from jchgen.base.processes import ALONE, Processes
 from jchgen.base.settings import Count, Natural, checked
-from jchgen.base.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Hosts:
     process: Natural | None = None
     """With --coordinator, this one's number, from 0."""
 
-    def join(self) -> Team:
+    def join(self) -> Processes:
         """Call it before anything uses a device. Only the first process then prints notes."""
         checked(self)
         by_hand = [value is not None for value in (self.coordinator, self.processes, self.process)]
@@ -41,8 +41,8 @@ class Hosts:
                 f"The processes cannot join ({first_line(error)}). Start them with srun or mpirun, "
                 "or give each --coordinator, --processes and its own --process."
             ) from error
-        team = devices.team()
-        team.anyone(False)  # connects now, while none is busy
-        if not team.leads:
+        processes = devices.processes()
+        processes.anyone(False)  # connects now, while none is busy
+        if not processes.leads:
             console.silence()
-        return team
+        return processes

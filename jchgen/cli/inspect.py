@@ -10,7 +10,7 @@ from jchgen.base import files
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.cli.parsing import Flat, parse
-from jchgen.data.flags import FileFlags
+from jchgen.importers.flags import FileFlags
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 

@@ -9,7 +9,7 @@ import tyro
 from jchgen.base.console import note
 from jchgen.base.settings import Count, Natural, checked
 from jchgen.cli.parsing import Flat, parse
-from jchgen.data.flags import FileFlags, SequenceFlags
+from jchgen.importers.flags import FileFlags, SequenceFlags
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def run(arguments: list[str]) -> None:
 
     from jchgen.data.dataset import Timing
     from jchgen.data.outputs import Output
-    from jchgen.data.sources import open_dataset
+    from jchgen.importers.opening import open_dataset
 
     out = Output(given.out, given.overwrite, [given.history])
     histories = open_dataset(given.history, FileFlags(**vars(given.file)), Timing)

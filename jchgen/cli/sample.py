@@ -49,7 +49,7 @@ def run(arguments: list[str]) -> None:
         raise UserError("Give either --positions FILE or --count N.")
 
     from jchgen.data.outputs import Output
-    from jchgen.data.sources import read_positions
+    from jchgen.importers.opening import read_positions
 
     out = Output(given.out, given.overwrite, [given.positions], given.hosts.join())
     listed = given.positions

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from jchgen.base.console import note
 from jchgen.cli.hosts import Hosts
 from jchgen.cli.parsing import Flat, parse, peek, peek_all
-from jchgen.data.flags import FileFlags
+from jchgen.importers.flags import FileFlags
 from jchgen.tasks import default_config, load_config, train
 from jchgen.training.config import TrainConfig
 
@@ -43,7 +43,7 @@ def run(arguments: list[str]) -> None:
     flags, dataset = FileFlags(), None
     if data or not {"-h", "--help"} & set(arguments):  # what follows is slow to import
         from jchgen.data.dataset import Timing
-        from jchgen.data.sources import open_if_given
+        from jchgen.importers.opening import open_if_given
 
         flags = peek_all(FileFlags, arguments)
         dataset = open_if_given(Path(data) if data else None, flags, Timing if forecasts else None)

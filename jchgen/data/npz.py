@@ -5,7 +5,7 @@ import math
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -15,8 +15,28 @@ from jchgen.base.errors import UserError
 from jchgen.base.threads import in_threads
 from jchgen.data.arrays import listing, open_arrays
 from jchgen.data.dataset import Columns, Timing
-from jchgen.data.file_info import info_arrays
-from jchgen.radio.panels import OUR_ORDER, Site
+from jchgen.radio.panels import OUR_ORDER, Panel, Site
+
+ORDER_KEY = "antenna_order"
+USER_ORDER_KEY = "user_antenna_order"
+
+
+def info_arrays(info: Site | Timing, order: str = OUR_ORDER) -> Columns:
+    """The keys that say `info` in a file whose channels are in `order`."""
+    values: dict[str, Any] = {}
+    for key, value in vars(info).items():
+        if isinstance(value, Panel):
+            side = key.removesuffix("_panel")
+            values[key] = value.rows, value.columns
+            for name in ("polarisations", "spacing"):
+                if getattr(value, name) != getattr(Panel, name):
+                    values[f"{side}_{name}"] = getattr(value, name)
+        elif key == ORDER_KEY:
+            values[ORDER_KEY] = None if order == OUR_ORDER else order
+            values[USER_ORDER_KEY] = None if value == order else value
+        else:
+            values[key] = value
+    return {key: np.array(value) for key, value in values.items() if value is not None}
 
 
 def read_arrays(path: Path, keys: Iterable[str]) -> Columns:

@@ -12,10 +12,9 @@ import scipy
 from jchgen.base import files
 from jchgen.base.console import progress
 from jchgen.base.errors import UserError
-from jchgen.base.team import ALONE, Team
+from jchgen.base.processes import ALONE, Processes
 from jchgen.data.dataset import SHARD_BYTES, Columns, Recipe, Timing, concatenate, one_row_per_draw
-from jchgen.data.file_info import info_arrays
-from jchgen.data.npz import write_npz
+from jchgen.data.npz import info_arrays, write_npz
 from jchgen.data.records import begun_provenance, write_records
 from jchgen.radio.antenna_order import moves
 from jchgen.radio.panels import OUR_ORDER, Site
@@ -43,7 +42,7 @@ class Output:
     path: Path
     overwrite: bool = False
     inputs: Iterable[Path | None] = ()
-    team: Team = ALONE
+    processes: Processes = ALONE
 
     def __post_init__(self) -> None:
         files.refuse_input(self.path, self.inputs)
@@ -52,7 +51,7 @@ class Output:
                 f"--out {self.path}: the output is an .npz file, a .mat file or a folder."
             )
         if self._suffix in FILE_SUFFIXES:
-            if self.team.size > 1:
+            if self.processes.size > 1:
                 raise UserError(f"--out {self.path}: several processes need a dataset folder.")
             files.refuse_overwrite(self.path, unless=self.overwrite)
 
@@ -109,10 +108,10 @@ class Output:
         if self._suffix == ".mat" and count * row_bytes > MAX_MAT_BYTES:
             raise UserError(f"--out {self.path}: a .mat holds at most 2 GiB. Use .npz or a folder.")
         if self._suffix not in FILE_SUFFIXES:
-            with self.team.together():
+            with self.processes.together():
                 self._require_space(count * row_bytes)
             flat = replace(recipe, make_shard=lambda n: one_row_per_draw(recipe.make_shard(n)))
-            write_records(self.path, flat, self.team)
+            write_records(self.path, flat, self.processes)
             return
         shards = map(recipe.make_shard, range(recipe.shard_count))
         with files.exclusive_file(self.path, self.overwrite):

@@ -22,7 +22,7 @@ from zlib_ng import zlib_ng
 
 from jchgen.base import devices
 from jchgen.base.errors import UserError
-from jchgen.base.team import ALONE
+from jchgen.base.processes import ALONE
 from jchgen.data.dataset import (
     Columns,
     Dataset,
@@ -124,8 +124,8 @@ class Feed:
 
     def _streamed_rounds(self, first: int, mesh: Mesh) -> Generator[Round, None, None]:
         """Each process reads only its own share of the blocks, and fills its part of a batch."""
-        team = devices.team() if mesh.is_multi_process else ALONE
-        parts, batch_size = self._index.by_block(self._rows), self._batch_size // team.size
+        processes = devices.processes() if mesh.is_multi_process else ALONE
+        parts, batch_size = self._index.by_block(self._rows), self._batch_size // processes.size
         blocks_per_round = math.ceil(self.steps * batch_size * len(parts) / len(self._rows))
 
         def assemble(number: int, chosen: Sequence[tuple[int, Rows]]) -> Round:
@@ -134,7 +134,7 @@ class Feed:
             return jax.make_array_from_process_local_data(_by_batch_row(mesh), dealt)
 
         rounds = (
-            team.share(grain.MapDataset.source(parts))
+            processes.share(grain.MapDataset.source(parts))
             .shuffle(self._seed)
             .repeat()
             .batch(blocks_per_round, drop_remainder=True, batch_fn=list)

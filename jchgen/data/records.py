@@ -12,8 +12,8 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from jchgen.base import files
 from jchgen.base.console import note
 from jchgen.base.errors import UserError, first_line, reading
+from jchgen.base.processes import ALONE, Processes
 from jchgen.base.settings import Count, Natural, as_json, differences
-from jchgen.base.team import ALONE, Team
 from jchgen.base.threads import CORES, in_threads
 from jchgen.base.version import VERSION
 from jchgen.data.dataset import AXES, Columns, Dataset, Recipe, Timing, cut, rows_per_block
@@ -98,24 +98,24 @@ def read_records(folder: Path) -> Dataset[Any]:
     return Dataset(str(folder), manifest.info, RecordBlocks(folder, manifest))
 
 
-def write_records(folder: Path, recipe: Recipe, team: Team = ALONE) -> int:
+def write_records(folder: Path, recipe: Recipe, processes: Processes = ALONE) -> int:
     """Write the shards that are missing or damaged, then the manifest. Returns the number of rows.
 
     Shards are written in the background, while the next are made.
     """
     provenance, shards = {"jchgen": VERSION, **recipe.provenance}, range(recipe.shard_count)
-    with team.led(_claimed(folder, recipe, provenance)):
-        with team.together():
+    with processes.led(_claimed(folder, recipe, provenance)):
+        with processes.together():
             manifest = _begun(folder, provenance)
             assert manifest is not None
             made = (
                 (_shard_path(folder, shard), recipe.make_shard(shard))
-                for shard in _to_be_made(folder, team.share(shards), manifest)
+                for shard in _to_be_made(folder, processes.share(shards), manifest)
             )
             for _ in in_threads(lambda job: _write_shard(manifest, *job), made, WRITERS):
                 pass
         shard_rows = tuple(_count_rows(_shard_path(folder, shard), manifest) for shard in shards)
-        if team.leads:
+        if processes.leads:
             files.write_json(folder / MANIFEST, as_json(replace(manifest, shard_rows=shard_rows)))
             (folder / UNFINISHED).unlink(missing_ok=True)
     return sum(shard_rows)

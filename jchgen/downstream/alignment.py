@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jchgen.data.dataset import Columns
 from jchgen.downstream.arms import Channels, make_arms
-from jchgen.downstream.material import Material
+from jchgen.downstream.real_data import RealData
 from jchgen.downstream.settings import Alignment
 from jchgen.downstream.trial import Contest, Outcome, Scores, run_contests
 from jchgen.methods.interface import Loss
@@ -24,12 +24,12 @@ LEARNING_RATE = 1e-3
 MOST_NOISE = 1e6
 
 
-def compare(material: Material, settings: Alignment, out: Path) -> Outcome:
-    arms = make_arms(material, settings, pretrain=True)
-    site, test = material.site, material.test["channels"]
+def compare(real_data: RealData, settings: Alignment, out: Path) -> Outcome:
+    arms = make_arms(real_data, settings, pretrain=True)
+    site, test = real_data.site, real_data.test["channels"]
     contests = [aligner(site, settings, probes, test) for probes in sorted(set(settings.probes))]
-    scores = run_contests(contests, material, arms, settings, out)
-    return Outcome(material, arms, scores, references(site, settings, test))
+    scores = run_contests(contests, real_data, arms, settings, out)
+    return Outcome(real_data, arms, scores, references(site, settings, test))
 
 
 def references(site: Site, settings: Alignment, test: Channels) -> dict[str, Scores]:

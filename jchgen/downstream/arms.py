@@ -11,10 +11,10 @@ from jaxtyping import Complex
 from jchgen.base.console import progress
 from jchgen.data.dataset import Columns, Dataset, row_count
 from jchgen.data.pipeline import Feed, Prepare, Round
-from jchgen.downstream.material import Material
+from jchgen.downstream.real_data import RealData
 from jchgen.downstream.settings import Comparison
 from jchgen.radio.panels import OUR_ORDER, Site
-from jchgen.site.baselines import Neighbours
+from jchgen.site.evaluation.baselines import Neighbours
 from jchgen.site.runs import SiteRun, by_training_set
 
 Kind = Literal["scarce", "all", "generator", "free", "stochastic"]
@@ -48,10 +48,10 @@ class Arm:
         return chain(first_half, main.rounds(0))
 
 
-def make_arms(material: Material, settings: Comparison, pretrain: bool) -> list[Arm]:
+def make_arms(real_data: RealData, settings: Comparison, pretrain: bool) -> list[Arm]:
     arms = []
-    families = {f"+ {run.name}": f"+ {run.model.generator.name}" for run in material.runs}
-    groups = by_training_set(material.runs)
+    families = {f"+ {run.name}": f"+ {run.model.generator.name}" for run in real_data.runs}
+    groups = by_training_set(real_data.runs)
     sizes = [row_count(runs[0].samples) for runs in groups]
     for runs, size in zip(groups, sizes, strict=True):
         group = f"{size:,} real samples" + f" of {runs[0].name}" * (sizes.count(size) > 1)
@@ -59,20 +59,20 @@ def make_arms(material: Material, settings: Comparison, pretrain: bool) -> list[
         arms.append(Arm("scarce real", "scarce", group, size, real, "scarce real"))
         if size >= settings.total:
             continue
-        for name, kind, more in _fillings(material, runs, settings):
+        for name, kind, more in _fillings(real_data, runs, settings):
             filled = np.concatenate([real, more])
             arms.append(Arm(name, kind, group, size, filled, families.get(name, name)))
-        if pretrain and material.stochastic:
-            name, first = "3GPP, then fine-tuned", material.stochastic["channels"]
+        if pretrain and real_data.stochastic:
+            name, first = "3GPP, then fine-tuned", real_data.stochastic["channels"]
             arms.append(Arm(name, "stochastic", group, size, real, name, first))
-    if material.all_real:
-        everything = material.all_real["channels"]
+    if real_data.all_real:
+        everything = real_data.all_real["channels"]
         arms.append(Arm("all real", "all", None, len(everything), everything, "all real"))
     return arms
 
 
 def _fillings(
-    material: Material, runs: list[SiteRun], settings: Comparison
+    real_data: RealData, runs: list[SiteRun], settings: Comparison
 ) -> Iterator[tuple[str, Kind, Channels]]:
     samples: Columns = runs[0].samples
     count, rng = settings.total - row_count(samples), np.random.default_rng(settings.seed)
@@ -96,6 +96,6 @@ def _fillings(
     if (site := runs[0].model.site).bs_position is not None:
         resteered = Neighbours(site, samples).resteered(places) * phase
         yield "+ re-steered", "free", resteered.astype(np.complex64)
-    if material.stochastic:
-        channels = material.stochastic["channels"]
+    if real_data.stochastic:
+        channels = real_data.stochastic["channels"]
         yield "+ 3GPP", "stochastic", channels[rng.permutation(len(channels))[:count]]

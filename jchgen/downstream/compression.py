@@ -10,14 +10,14 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jchgen.data.dataset import Columns
 from jchgen.downstream.arms import Channels, make_arms
-from jchgen.downstream.material import Material
+from jchgen.downstream.real_data import RealData
 from jchgen.downstream.settings import Compression
 from jchgen.downstream.trial import Contest, Outcome, Scores, run_contests
+from jchgen.inference.batching import in_batches, window
 from jchgen.methods.interface import Loss
 from jchgen.nets.crnet import CrNet, code_size
 from jchgen.radio.beamspace import to_beams
 from jchgen.radio.panels import Site
-from jchgen.training.inference import in_batches, window
 from jchgen.training.step import Objective, Variables
 
 FINAL_RATE_SHARE = 0.01
@@ -25,12 +25,12 @@ TEST_BATCH = 256
 FLOOR_DB = -100.0
 
 
-def compare(material: Material, settings: Compression, out: Path) -> Outcome:
-    arms = make_arms(material, settings, pretrain=False)
-    test = material.test["channels"]
-    scores = run_contests([crnet(material.site, settings, test)], material, arms, settings, out)
+def compare(real_data: RealData, settings: Compression, out: Path) -> Outcome:
+    arms = make_arms(real_data, settings, pretrain=False)
+    test = real_data.test["channels"]
+    scores = run_contests([crnet(real_data.site, settings, test)], real_data, arms, settings, out)
     scores["PCA"] = {arm: [{"nmse_db": pca_nmse_db(arm.channels, test)}] for arm in arms}
-    return Outcome(material, arms, scores, {})
+    return Outcome(real_data, arms, scores, {})
 
 
 def crnet(site: Site, settings: Compression, test: Channels) -> Contest:

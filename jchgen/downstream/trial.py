@@ -19,7 +19,7 @@ from jchgen.base.settings import as_json
 from jchgen.base.version import VERSION
 from jchgen.data.pipeline import Prepare
 from jchgen.downstream.arms import Arm
-from jchgen.downstream.material import Material
+from jchgen.downstream.real_data import RealData
 from jchgen.downstream.settings import Alignment, Compression
 from jchgen.training.ensemble import Member, fit_all
 from jchgen.training.step import Objective, Variables
@@ -43,7 +43,7 @@ class Contest:
 
 @dataclass(frozen=True)
 class Outcome:
-    material: Material
+    real_data: RealData
     arms: list[Arm]
     scores: dict[str, dict[Arm, list[Scores]]]
     """By contest and arm, one for each seed."""
@@ -52,13 +52,13 @@ class Outcome:
 
 def run_contests(
     contests: list[Contest],
-    material: Material,
+    real_data: RealData,
     arms: list[Arm],
     settings: Compression | Alignment,
     out: Path,
 ) -> dict[str, dict[Arm, list[Scores]]]:
     seeds = range(settings.seed, settings.seed + settings.seeds)
-    common = np.array(json.dumps([VERSION, as_json(settings)])), material.test["channels"]
+    common = np.array(json.dumps([VERSION, as_json(settings)])), real_data.test["channels"]
     identity = {
         arm: fingerprint(jax.tree.leaves((common, arm.channels, arm.pretraining))) for arm in arms
     }
@@ -78,7 +78,7 @@ def run_contests(
     finished = (models - sum(map(len, waiting))) * settings.steps
     with progress(f"training {models} models", models * settings.steps, finished) as bar:
         for contest, entrants in zip(contests, waiting, strict=True):
-            feed = (material.site, contest.prepare, settings.batch_size, settings.steps)
+            feed = (real_data.site, contest.prepare, settings.batch_size, settings.steps)
             members = [Member(seed, partial(arm.rounds, *feed, seed)) for arm, seed in entrants]
             optimizer = contest.optimizer(settings.steps)
             trained = fit_all(contest.objective, optimizer, settings.steps, members, bar.advance)

@@ -17,13 +17,13 @@ from jchgen.base import devices
 from jchgen.base.errors import UserError, reading
 from jchgen.base.hashing import fingerprint
 from jchgen.data.dataset import as_sequences
+from jchgen.forecast.autoregressive import RolloutConfig
 from jchgen.forecast.config import DrawKeys, Draws, ForecastConfig, Frames
-from jchgen.forecast.direct import DirectConfig
-from jchgen.forecast.rollout import RolloutConfig
 from jchgen.forecast.stream import Stream
+from jchgen.forecast.wiener import DirectConfig
+from jchgen.inference.batching import draw_key, full_batch, in_batches, whole, window, writable
+from jchgen.inference.portable import RowFunction
 from jchgen.training.checkpoints import Checkpoints
-from jchgen.training.inference import draw_key, full_batch, in_batches, whole, window, writable
-from jchgen.training.portable import RowFunction
 from jchgen.training.run_files import CONFIG_FILE
 from jchgen.training.run_folder import read_header
 from jchgen.training.step import Variables

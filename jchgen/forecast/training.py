@@ -18,10 +18,10 @@ from jchgen.data.npz import write_npz
 from jchgen.data.pipeline import Feed, NoFeed
 from jchgen.data.windows import Windows
 from jchgen.forecast.config import ForecastConfig
-from jchgen.forecast.direct import DirectConfig
 from jchgen.forecast.model import ForecastModel, History, initial_variables, root_mean_square
 from jchgen.forecast.noise import with_noise
 from jchgen.forecast.validation import Validator, validation_rows
+from jchgen.forecast.wiener import DirectConfig
 from jchgen.methods.interface import Loss
 from jchgen.training import run_folder, trainer
 from jchgen.training.run_files import COPY_BYTES, SPLIT_FILE, TEST_FILE, locate

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from jchgen.forecast import metrics
 from jchgen.forecast.config import ForecastConfig
+from jchgen.forecast.evaluation import metrics
 from jchgen.forecast.model import ForecastModel, History, root_mean_square
 from jchgen.forecast.noise import with_noise
 from jchgen.training.step import Variables

@@ -160,7 +160,7 @@ def _report(
     tables: list[Table],
     picture: Picture,
 ) -> Report:
-    tested = row_count(outcome.material.test)
+    tested = row_count(outcome.real_data.test)
     method = (
         f"Scored on {tested:,} real channels at positions that no generator or model trained on. "
         f"Every arm has {settings['seeds']} models of {settings['steps']:,} updates of "

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jchgen.forecast.evaluation import Evaluation, Result
+from jchgen.forecast.evaluation.scoring import Evaluation, Result
 from jchgen.report.drawing import draw_latency, plain_text, short
 from jchgen.report.page import Picture, Report, Table
 from jchgen.report.verdict import against_baseline, clear_sign

@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 
 from jchgen.base.errors import reading
 from jchgen.data.dataset import Columns, Dataset, Timing, gain_db
-from jchgen.data.flags import FileFlags
-from jchgen.data.sources import stream_dataset
 from jchgen.data.summary import Summary, summarise
+from jchgen.importers.flags import FileFlags
+from jchgen.importers.opening import stream_dataset
 from jchgen.radio.panels import Site
 from jchgen.report.drawing import draw_beam_power, draw_map, horizontal_beam, plain_text
-from jchgen.site.metrics import beam_profile, effective_rank
+from jchgen.site.evaluation.metrics import beam_profile, effective_rank
 from jchgen.training.run_files import (
     CONFIG_FILE,
     LOG_FILE,

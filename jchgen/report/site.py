@@ -7,7 +7,7 @@ from jchgen.report import site_figures
 from jchgen.report.drawing import plain_text
 from jchgen.report.page import Report, Table
 from jchgen.report.verdict import against_baseline, clear_sign
-from jchgen.site.evaluation import Evaluation, Result
+from jchgen.site.evaluation.scoring import Evaluation, Result
 
 PICTURES = ("maps", "beams", "checks")
 GROUPS = {"all": "All users", "los": "With line of sight", "nlos": "Without line of sight"}

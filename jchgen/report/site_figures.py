@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from jchgen.data.dataset import Columns, row_count
 from jchgen.report.drawing import draw_beam_power, draw_latency, draw_map, horizontal_beam, short
 from jchgen.report.page import Picture
-from jchgen.site.evaluation import Evaluation, Result
-from jchgen.site.metrics import beam_profile, effective_rank
+from jchgen.site.evaluation.metrics import beam_profile, effective_rank
+from jchgen.site.evaluation.scoring import Evaluation, Result
 
 EXAMPLES = 6
 MOST_MAPPED = 10_000

@@ -15,7 +15,7 @@ from jchgen.base.hashing import fingerprint
 from jchgen.base.settings import as_json, checked
 from jchgen.data.dataset import Columns, Recipe, concatenate, cut, row_count, take
 from jchgen.data.records import write_records
-from jchgen.data.sources import read_positions
+from jchgen.importers.opening import read_positions
 from jchgen.simulate.scenario import Scenario
 from jchgen.simulate.scene import Scene
 from jchgen.simulate.sionna_rt import mi

@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float
 from scipy.spatial import KDTree
 
 from jchgen.data.split import SAME_PLACE_M
+from jchgen.inference.batching import draw_key
 from jchgen.site.site_map import SiteMap
-from jchgen.training.inference import draw_key
 
 CORNERS = 5
 # In spacings, each being the distance from a user to its third nearest.

@@ -17,12 +17,7 @@ from jchgen.base import devices
 from jchgen.base.errors import UserError
 from jchgen.base.hashing import fingerprint
 from jchgen.data.dataset import as_positions
-from jchgen.radio.antenna_order import to_order
-from jchgen.site.codec import Channels, Local
-from jchgen.site.coverage import Coverage
-from jchgen.site.stored import Blueprint
-from jchgen.training.checkpoints import Checkpoints
-from jchgen.training.inference import (
+from jchgen.inference.batching import (
     draw_key,
     full_batch,
     in_batches,
@@ -31,7 +26,12 @@ from jchgen.training.inference import (
     window,
     writable,
 )
-from jchgen.training.portable import RowFunction
+from jchgen.inference.portable import RowFunction
+from jchgen.radio.antenna_order import to_order
+from jchgen.site.codec import Channels, Local
+from jchgen.site.coverage import Coverage
+from jchgen.site.stored import Blueprint
+from jchgen.training.checkpoints import Checkpoints
 from jchgen.training.step import Variables
 
 # Up to here, float32 resolves a millimetre.

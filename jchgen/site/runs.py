@@ -14,8 +14,8 @@ from jchgen.data.arrays import open_arrays
 from jchgen.data.dataset import Columns, concatenate
 from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Index
-from jchgen.data.sources import open_dataset
 from jchgen.data.split import Rows, is_among
+from jchgen.importers.opening import open_dataset
 from jchgen.radio.panels import Site
 from jchgen.site.model import SiteModel
 from jchgen.training.run_files import SPLIT_FILE, TRAIN_FILE

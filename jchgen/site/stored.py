@@ -14,7 +14,8 @@ from jchgen.site.codec import Channels, Codec, Local
 from jchgen.site.config import SiteConfig
 from jchgen.site.flow import FlowGenerator
 from jchgen.site.paths.config import PathConfig, PathNet
-from jchgen.site.paths.generator import Atlas, PathGenerator
+from jchgen.site.paths.family import PathGenerator
+from jchgen.site.paths.generator import Atlas
 from jchgen.site.site_map import SiteMap
 from jchgen.training.run_files import CONFIG_FILE
 from jchgen.training.run_folder import read_header

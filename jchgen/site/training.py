@@ -12,17 +12,18 @@ from jchgen.base.settings import as_json, checked
 from jchgen.data.dataset import Columns, Dataset, row_count
 from jchgen.data.npz import write_npz
 from jchgen.data.pipeline import Feed, Index
-from jchgen.data.sources import BUILT_IN_SITE, open_dataset
 from jchgen.data.split import Rows, Split, split_by_position
+from jchgen.importers.opening import BUILT_IN_SITE, open_dataset
 from jchgen.nets.unet import UNet
 from jchgen.radio.panels import OUR_ORDER, Site
-from jchgen.site import metrics, stored
+from jchgen.site import stored
 from jchgen.site.config import SiteConfig
+from jchgen.site.evaluation import metrics
 from jchgen.site.flow import FlowGenerator
 from jchgen.site.model import SiteModel
 from jchgen.site.paths import training as path_training
 from jchgen.site.paths.config import PathConfig
-from jchgen.site.paths.generator import PathGenerator
+from jchgen.site.paths.family import PathGenerator
 from jchgen.site.site_map import SiteMap
 from jchgen.training import run_folder, trainer
 from jchgen.training.run_files import COPY_BYTES, SPLIT_FILE, TEST_FILE, TRAIN_FILE, UNUSED_FILE
@@ -50,7 +51,7 @@ def train(config: SiteConfig | PathConfig, dataset: Dataset[Site] | None, run: P
         if not (run / stored.MAP_FILE).exists():
             site_map = SiteMap.fit(index.dataset.info, _store_split(run, index, split))
             if isinstance(config, PathConfig):
-                path_training.write_atlas(config, index, split.train, site_map, run)
+                path_training.fit_atlas(config, index, split.train, site_map).write(run)
             run_folder.write_arrays(run / stored.MAP_FILE, site_map._asdict())
 
     with run_folder.claim(run, config, data, fill):
@@ -74,7 +75,9 @@ def _lesson(blueprint: stored.Blueprint, index: Index, rows: Rows) -> tuple[Obje
         return generator.objective(), feed, len(rows)
     assert isinstance(generator, PathGenerator)
     assert isinstance(config, PathConfig)
-    return path_training.lesson(config, index, rows, blueprint.site_map, generator.atlas)
+    return path_training.objective_and_feed(
+        config, index, rows, blueprint.site_map, generator.atlas
+    )
 
 
 def _store_split(run: Path, index: Index, split: Split) -> Columns:

@@ -16,7 +16,7 @@ from orbax.checkpoint import v1 as ocp
 from jchgen.base.console import note
 from jchgen.base.errors import UserError, first_line, out_of_memory
 from jchgen.base.hashing import fingerprint
-from jchgen.base.team import Team
+from jchgen.base.processes import Processes
 from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder, checkpoint_steps
 
 KEPT_CHECKPOINTS = 2
@@ -58,13 +58,13 @@ class Checkpoints:
             aside = tempfile.mkdtemp(prefix=f"damaged-{damaged}-", dir=self._run)
             (self._folder / str(damaged)).rename(Path(aside, str(damaged)))
 
-    def save(self, step: int, parts: Parts, team: Team) -> None:
+    def save(self, step: int, parts: Parts, processes: Processes) -> None:
         """Orbax needs every process to call this, though only the leader writes."""
         hashes: Any = {name: fingerprint(jax.tree.leaves(part)) for name, part in parts.items()}
         staged = self._folder / f"{step}.tmp"
         try:
-            with team.together():
-                if team.leads:
+            with processes.together():
+                if processes.leads:
                     self._try_space(parts)
             ocp.save_checkpointables(staged, parts, custom_metadata=hashes)
         except UserError:
@@ -74,7 +74,7 @@ class Checkpoints:
                 f"{self._folder}: a checkpoint cannot be written ({first_line(error)}). "
                 "Earlier ones are kept. Make room, and run the command again."
             ) from error
-        if not team.leads:
+        if not processes.leads:
             return
         # Orbax needs these markers, but not the local path that it writes in them.
         for marker in staged.rglob("commit_success.txt"):

@@ -80,7 +80,7 @@ def claim(
     # What these refuse must leave no folder behind.
     checkpoint_folder(run)
     devices.training_mesh(config.batch_size)
-    with devices.team().led(held()):
+    with devices.processes().led(held()):
         yield
 
 

@@ -14,11 +14,11 @@ from jax.sharding import Mesh
 
 from jchgen.base import devices
 from jchgen.base.console import note, progress
-from jchgen.base.team import Team
+from jchgen.base.processes import Processes
 from jchgen.data.pipeline import ROUND_STEPS, Feed, NoFeed
+from jchgen.inference.batching import parameter_count
 from jchgen.training.checkpoints import Checkpoints
 from jchgen.training.config import TrainConfig
-from jchgen.training.inference import parameter_count
 from jchgen.training.log import MetricsLog
 from jchgen.training.monitor import Monitor
 from jchgen.training.step import Objective, State, Stepper, Variables
@@ -44,17 +44,17 @@ def fit(
 
     All processes of a job make the same calls and hold the same state. The leader records it.
     """
-    team, mesh = devices.team(), devices.training_mesh(config.batch_size)
+    processes, mesh = devices.processes(), devices.training_mesh(config.batch_size)
     checkpoints = Checkpoints(run)
     stepper = Stepper.of(objective, config, total_steps, devices.whole_on(mesh))
-    with team.together():
+    with processes.together():
         first_step, parts = checkpoints.load_newest_sound(
             lambda: _as_parts(jax.eval_shape(stepper.initial_state), Best(), config)
         )
     if first_step >= total_steps:
         note(f"{run} is already trained.")
         return
-    if team.leads:
+    if processes.leads:
         checkpoints.clear_after(first_step)
     if parts:
         state, best = _from_parts(parts)
@@ -67,7 +67,7 @@ def fit(
     per_dispatch = config.steps_per_dispatch or usual_dispatch()
     validations = _validation_steps(total_steps, config.validations if objective.validate else 0)
     with (
-        _log(run, first_step, team) as log,
+        _log(run, first_step, processes) as log,
         closing(feed.rounds(first_step // feed.steps, mesh)) as rounds,
         progress("training", total_steps, first_step) as bar,
         _deferred_signals() as interrupted,
@@ -89,8 +89,8 @@ def fit(
                     batches = next(rounds)
 
             overdue = time.monotonic() - saved_at >= config.checkpoint_seconds
-            last, due = step == total_steps, team.anyone(overdue or interrupted())
-            stop = due and team.anyone(interrupted()) and not last
+            last, due = step == total_steps, processes.anyone(overdue or interrupted())
+            stop = due and processes.anyone(interrupted()) and not last
             if not (last or due or step in validations):
                 continue
             with monitor.paused():
@@ -107,7 +107,7 @@ def fit(
                 if due or last:
                     parts = jax.tree.map(np.array, _as_parts(state, best, config))
                     monitor.require_finite((parts["weights"], parts["training"] | {"best": None}))
-                    checkpoints.save(step, parts, team)
+                    checkpoints.save(step, parts, processes)
                     saved_at = time.monotonic()
             if stop:
                 note(f"Saved step {step:,}. Run the same command to resume.")
@@ -152,8 +152,8 @@ def _announce(state: State, first_step: int, total_steps: int, mesh: Mesh, advic
 
 
 @contextmanager
-def _log(run: Path, first_step: int, team: Team) -> Iterator[Callable[[int, Any], None]]:
-    if not team.leads:
+def _log(run: Path, first_step: int, processes: Processes) -> Iterator[Callable[[int, Any], None]]:
+    if not processes.leads:
         yield lambda *_: None
         return
     with closing(MetricsLog(run, first_step)) as log:

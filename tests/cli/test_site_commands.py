@@ -11,8 +11,8 @@ from scipy.io import loadmat
 import jchgen
 from jchgen.data.dataset import concatenate
 from jchgen.data.npz import write_npz
-from jchgen.data.sources import open_dataset
-from jchgen.site import metrics
+from jchgen.importers.opening import open_dataset
+from jchgen.site.evaluation import metrics
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,7 +8,7 @@ from jchgen.base import files
 from jchgen.data.dataset import Recipe, concatenate, take
 from jchgen.data.pipeline import Index
 from jchgen.data.records import read_records, write_records
-from jchgen.data.sources import BUILT_IN_SITE, open_dataset
+from jchgen.importers.opening import BUILT_IN_SITE, open_dataset
 
 SHARDS = [np.s_[:4000], np.s_[4000:4000], np.s_[4000:]]  # the second is empty
 

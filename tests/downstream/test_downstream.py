@@ -12,7 +12,7 @@ from jchgen.data.npz import write_npz
 from jchgen.data.split import is_among
 from jchgen.downstream import alignment, compression
 from jchgen.downstream.arms import make_arms
-from jchgen.downstream.material import gather
+from jchgen.downstream.real_data import gather
 from jchgen.downstream.settings import Alignment, Comparison
 from jchgen.report.verdict import clear_sign
 from jchgen.site.training import train
@@ -36,12 +36,12 @@ def test_arms_share_the_generators_samples_and_no_test_position(scarce_run, site
     twice = Dataset.in_memory("twice", site, concatenate([everything, everything]))
     rival = Dataset.in_memory("3GPP", site, everything | {"channels": 2 * everything["channels"]})
     test = Dataset.in_memory("test", site, take(everything, np.s_[:150]))
-    material = gather([scarce_run], twice, test, rival, total=300)
+    real_data = gather([scarce_run], twice, test, rival, total=300)
     split = np.load(scarce_run / "split.npz")
     known = everything["positions"][np.concatenate([split["train"], split["validation"]])]
-    assert not is_among(material.test["positions"], [known]).any()
+    assert not is_among(real_data.test["positions"], [known]).any()
 
-    arms = make_arms(material, Comparison(total=300), pretrain=True)
+    arms = make_arms(real_data, Comparison(total=300), pretrain=True)
     assert [arm.kind for arm in arms] == [
         "scarce",
         "generator",
@@ -49,7 +49,7 @@ def test_arms_share_the_generators_samples_and_no_test_position(scarce_run, site
         *["stochastic"] * 2,
         "all",
     ]
-    seen, tested = everything["channels"][split["train"]], material.test["channels"]
+    seen, tested = everything["channels"][split["train"]], real_data.test["channels"]
     for arm in arms:
         assert rows(arm.channels[:12]) == rows(seen)
         pool = rows(arm.channels) | rows(() if arm.pretraining is None else arm.pretraining)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jchgen.forecast import baselines, metrics
+from jchgen.forecast.evaluation import baselines, metrics
 
 RNG = np.random.default_rng(0)
 

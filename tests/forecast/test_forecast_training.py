@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import jchgen
+from jchgen.forecast.autoregressive import RolloutConfig, Sizes
 from jchgen.forecast.model import ForecastModel, initial_variables
-from jchgen.forecast.rollout import RolloutConfig, Sizes
 from jchgen.forecast.training import objective, train
 from jchgen.simulate.synthetic import Synthetic
 from jchgen.tasks import load_config

@@ -8,7 +8,7 @@ import pytest
 
 import jchgen
 from jchgen import UserError
-from jchgen.forecast import baselines, metrics
+from jchgen.forecast.evaluation import baselines, metrics
 from jchgen.forecast.model import ForecastModel
 from jchgen.forecast.noise import with_noise
 from jchgen.training.run_files import PRETRAINED

@@ -3,8 +3,8 @@ import pytest
 
 from jchgen.radio.beamspace import to_antennas
 from jchgen.radio.panels import Panel, Site
-from jchgen.site import metrics
-from jchgen.site.baselines import Neighbours
+from jchgen.site.evaluation import metrics
+from jchgen.site.evaluation.baselines import Neighbours
 
 SITE = Site(Panel(4, 8), Panel(2, 2))
 

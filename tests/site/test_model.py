@@ -9,7 +9,7 @@ import jchgen
 from jchgen import UserError
 from jchgen.data.dataset import Dataset
 from jchgen.nets.unet import UNet
-from jchgen.site import metrics
+from jchgen.site.evaluation import metrics
 from jchgen.site.training import train
 from jchgen.tasks import load_config
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from jchgen.site import novelty
-from jchgen.site.baselines import Neighbours
+from jchgen.site.evaluation import novelty
+from jchgen.site.evaluation.baselines import Neighbours
 
 
 def test_a_copy_is_found_at_any_gain_and_phase(make_samples):

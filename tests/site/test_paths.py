@@ -10,8 +10,8 @@ from jchgen.data.dataset import Dataset, gain_db
 from jchgen.radio import paths
 from jchgen.radio.panels import Panel, Site
 from jchgen.radio.steering import direct_path, steering_vector
-from jchgen.site import metrics, novelty
-from jchgen.site.baselines import Neighbours
+from jchgen.site.evaluation import metrics, novelty
+from jchgen.site.evaluation.baselines import Neighbours
 from jchgen.site.paths.atlas import survey
 from jchgen.site.paths.lookup import Lookup, nearest_rows
 

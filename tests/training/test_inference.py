@@ -8,7 +8,7 @@ import pytest
 from jchgen import UserError
 from jchgen.base.errors import out_of_memory
 from jchgen.base.threads import in_threads
-from jchgen.training.inference import batch_size, in_batches, window
+from jchgen.inference.batching import batch_size, in_batches, window
 
 FULL_MEMORIES = [
     jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes."),

@@ -9,8 +9,8 @@ from scipy.spatial import KDTree
 from jchgen.data.dataset import gain_db
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths, apertures, extract, wrapped
-from jchgen.site.metrics import beam_profile
-from jchgen.site.paths.sources import Sources, fit_sources, frequencies_from
+from jchgen.site.evaluation.metrics import beam_profile
+from jchgen.site.paths.image_sources import ImageSources, fit_sources, frequencies_from
 
 SIGNATURE = 16
 # How far a path may lie from a source's, in units of the resolution, and still be counted as its.
@@ -42,7 +42,7 @@ def survey(
     places: Float[np.ndarray, "n 3"],
     channels: Complex[np.ndarray, "n ue bs"],
     paths_per_user: int,
-) -> tuple[Users, Sources]:
+) -> tuple[Users, ImageSources]:
     paths = extract(site, channels, paths_per_user)
     shares = (abs(paths.amplitudes) ** 2).mean(axis=-1)
     weights = _axis_weights(site, places, paths)

@@ -17,8 +17,8 @@ from jchgen.radio.panels import Site
 from jchgen.site.paths import mixing
 from jchgen.site.paths.atlas import Users
 from jchgen.site.paths.config import PathConfig, PathNet
+from jchgen.site.paths.image_sources import ImageSources
 from jchgen.site.paths.lookup import Lookup
-from jchgen.site.paths.sources import Sources
 from jchgen.training.run_folder import write_arrays
 from jchgen.training.step import Variables
 
@@ -28,7 +28,7 @@ PRIOR = Path(__file__).with_name("prior.npz")
 
 class Atlas(NamedTuple):
     users: Users
-    sources: Sources
+    sources: ImageSources
     lookup: Lookup
 
     def write(self, run: Path) -> None:
@@ -43,7 +43,7 @@ class Atlas(NamedTuple):
                 *read_arrays(run / ATLAS_FILE, [f"{name}.{k}" for k in kind._fields]).values()
             )
 
-        return cls(part("users", Users), part("sources", Sources), part("lookup", Lookup))
+        return cls(part("users", Users), part("sources", ImageSources), part("lookup", Lookup))
 
 
 def initial_variables(config: PathConfig, key: PRNGKeyArray) -> Variables:
@@ -59,45 +59,28 @@ def heads(config: PathConfig, variables: Variables) -> tuple[mixing.Head, mixing
     return partial(apply, method="neighbours"), partial(apply, method="paths")
 
 
-class PathGenerator:
-    steps = 1
+def channels(
+    config: PathConfig,
+    site: Site,
+    weights: tuple[Variables, Atlas],
+    keys: Key[Array, " batch"],
+    local: Float[Array, "batch 3"],
+) -> Complex[Array, "batch ue bs"]:
+    variables, (users, sources, lookup) = weights
+    of_neighbours, of_paths = heads(config, variables)
+    shape = (config.paths + 1, mixing.NOISE_PER_PATH)
+    noise = jax.vmap(partial(jax.random.uniform, shape=shape, minval=-1))(keys)
+    lot, turn = (noise[:, -1, 0] + 1) / 2, np.pi * noise[:, -1, 1]
 
-    def __init__(self, config: PathConfig, site: Site, atlas: Atlas) -> None:
-        self._config, self._site = config, site
-        self.atlas = self.tables = atlas
-        self.name: str = config.network.kind
-        self.activations = max(
-            config.neighbours * config.network.width, 2 * np.prod(site.channel_shape).item()
-        )
-
-    def initialise(self, key: PRNGKeyArray) -> Variables:
-        return initial_variables(self._config, key)
-
-    def prepare(self, variables: Variables) -> tuple[Variables, Atlas]:
-        return variables, self.atlas
-
-    def channels(
-        self,
-        weights: tuple[Variables, Atlas],
-        keys: Key[Array, " batch"],
-        local: Float[Array, "batch 3"],
-        steps: int,
-    ) -> Complex[Array, "batch ue bs"]:
-        variables, (users, sources, lookup) = weights
-        of_neighbours, of_paths = heads(self._config, variables)
-        shape = (self._config.paths + 1, mixing.NOISE_PER_PATH)
-        noise = jax.vmap(partial(jax.random.uniform, shape=shape, minval=-1))(keys)
-        lot, turn = (noise[:, -1, 0] + 1) / 2, np.pi * noise[:, -1, 1]
-
-        rows = lookup.near(local)
-        # The view takes only each user's strongest path, and XLA would gather them all.
-        strongest = users._replace(source=users.source[:, :1], traits=users.traits[:, :1])
-        near = jax.tree.map(lambda x: x[rows], strongest)
-        view = mixing.view(of_neighbours, sources, local, near)
-        passed = jnp.cumsum(jnp.exp(view.log_weights), axis=1)[:, :-1] < lot[:, None]
-        chosen = jnp.arange(len(local)), passed.sum(axis=1)
-        user = jax.tree.map(lambda x: x[rows[chosen]], users)
-        seen = view.features[chosen], view.source_shares
-        changes = mixing.changes(self._site, of_paths, sources, local, user, *seen)
-        gain = 10 ** (view.gain_db[chosen] / 20) * jax.lax.complex(jnp.cos(turn), jnp.sin(turn))
-        return mixing.channels(self._site, user, changes, noise[:, :-1]) * gain[:, None, None]
+    rows = lookup.near(local)
+    # The view takes only each user's strongest path, and XLA would gather them all.
+    strongest = users._replace(source=users.source[:, :1], traits=users.traits[:, :1])
+    near = jax.tree.map(lambda x: x[rows], strongest)
+    view = mixing.view(of_neighbours, sources, local, near)
+    passed = jnp.cumsum(jnp.exp(view.log_weights), axis=1)[:, :-1] < lot[:, None]
+    chosen = jnp.arange(len(local)), passed.sum(axis=1)
+    user = jax.tree.map(lambda x: x[rows[chosen]], users)
+    seen = view.features[chosen], view.source_shares
+    changes = mixing.changes(site, of_paths, sources, local, user, *seen)
+    gain = 10 ** (view.gain_db[chosen] / 20) * jax.lax.complex(jnp.cos(turn), jnp.sin(turn))
+    return mixing.channels(site, user, changes, noise[:, :-1]) * gain[:, None, None]

@@ -12,7 +12,7 @@ from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import apertures, from_pairs, responses
 from jchgen.site.paths.atlas import AMPLITUDE, BELONGS, Users
-from jchgen.site.paths.sources import Sources, frequencies_from
+from jchgen.site.paths.image_sources import ImageSources, frequencies_from
 
 Head = Callable[[Array], Array]
 
@@ -33,7 +33,7 @@ class View(NamedTuple):
     """The weighted mean."""
 
 
-def view(head: Head, sources: Sources, place: Float[Array, "batch 3"], near: Users) -> View:
+def view(head: Head, sources: ImageSources, place: Float[Array, "batch 3"], near: Users) -> View:
     offset = place[:, None] - near.place
     distance = _length(offset) + SAME_PLACE_M
     softened = distance + 0.3 * distance.mean(axis=1, keepdims=True)
@@ -112,7 +112,7 @@ class Changes(NamedTuple):
 def changes(
     site: Site,
     head: Head,
-    sources: Sources,
+    sources: ImageSources,
     place: Float[Array, "batch 3"],
     user: Users,
     features: Float[Array, "batch features"],

@@ -10,6 +10,7 @@ from jaxtyping import Array, Complex, Float, PRNGKeyArray
 
 from jchgen.base.console import note
 from jchgen.data.dataset import Columns, gain_db, row_count, take
+from jchgen.inference.batching import in_batches
 from jchgen.methods.interface import Loss
 from jchgen.radio.beamspace import to_beams
 from jchgen.radio.panels import Site
@@ -17,9 +18,8 @@ from jchgen.site.paths import mixing
 from jchgen.site.paths.atlas import Users
 from jchgen.site.paths.config import PathConfig
 from jchgen.site.paths.generator import heads, initial_variables
+from jchgen.site.paths.image_sources import ImageSources
 from jchgen.site.paths.lookup import nearest_rows
-from jchgen.site.paths.sources import Sources
-from jchgen.training.inference import in_batches
 from jchgen.training.step import Objective, Variables
 
 # Each term's weight, and its reward for spread. 0.5 is the proper score; a little less costs it
@@ -40,7 +40,7 @@ Batch = dict[str, Array]
 
 
 def examples(
-    users: Users, sources: Sources, neighbours: int, leave_own_out: bool, samples: Columns
+    users: Users, sources: ImageSources, neighbours: int, leave_own_out: bool, samples: Columns
 ) -> Columns:
     """For each of `samples`, whose positions are local, all that the loss needs."""
     rows = nearest_rows(users.place, samples["positions"], neighbours, leave_own_out)
@@ -77,7 +77,7 @@ def _scores(
 ) -> Float[Array, " batch"]:
     """Two draws from every neighbour, so that the choice among them is averaged out exactly."""
     near = Users(*(batch[name] for name in Users._fields))
-    sources = Sources(*(batch[name][0] for name in Sources._fields))
+    sources = ImageSources(*(batch[name][0] for name in ImageSources._fields))
     of_neighbours, of_paths = heads(config, variables)
     view = mixing.view(of_neighbours, sources, batch["local"], near)
     size, count = view.log_weights.shape

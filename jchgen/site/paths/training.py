@@ -1,7 +1,6 @@
 """Survey a site, and set the path model's training up."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -25,7 +24,7 @@ EXAMPLE_BYTES = 2**27
 CHECK_SHARE = 0.25
 
 
-def write_atlas(config: PathConfig, index: Index, rows: Rows, site_map: SiteMap, run: Path) -> None:
+def fit_atlas(config: PathConfig, index: Index, rows: Rows, site_map: SiteMap) -> Atlas:
     site, most = index.dataset.info, min(MOST_USERS, ATLAS_BYTES // index.row_bytes)
     if len(rows) > most:
         note(f"The model keeps the paths of a random {most:,} of {len(rows):,} samples.")
@@ -33,10 +32,10 @@ def write_atlas(config: PathConfig, index: Index, rows: Rows, site_map: SiteMap,
     places = site_map.to_local(samples["positions"])
     bs_place = None if site.bs_position is None else np.array(site.bs_position) - site_map.origin
     users, sources = survey(site, bs_place, places, samples["channels"], config.paths)
-    Atlas(users, sources, Lookup.fit(places, config.neighbours)).write(run)
+    return Atlas(users, sources, Lookup.fit(places, config.neighbours))
 
 
-def lesson(
+def objective_and_feed(
     config: PathConfig, index: Index, rows: Rows, site_map: SiteMap, atlas: Atlas
 ) -> tuple[Objective, Feed, int]:
     """The objective, its feed, and the number of examples in a pass."""

@@ -14,7 +14,7 @@ from jaxtyping import Complex
 from scipy.special import entr
 
 from jchgen.base.errors import UserError
-from jchgen.data.signal import Signal
+from jchgen.importers.signal import Signal
 from jchgen.radio.antenna_order import NAMED_ORDERS, numbering
 from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel
 

@@ -8,8 +8,8 @@ from jaxtyping import Float
 
 from jchgen.base.errors import UserError
 from jchgen.data.arrays import Arrays, StoredArray, listing
-from jchgen.data.formats import POSITION_NAMES, Format
-from jchgen.data.signal import Signal
+from jchgen.importers.formats import POSITION_NAMES, Format
+from jchgen.importers.signal import Signal
 
 # No site is this small in metres, and none is larger in degrees.
 DEGREES_SPAN = 0.1

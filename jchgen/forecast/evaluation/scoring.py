@@ -14,11 +14,11 @@ from jchgen.base.console import note, progress
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Dataset, Timing, concatenate
 from jchgen.data.npz import read_arrays
-from jchgen.data.sources import open_dataset
 from jchgen.data.windows import Windows
-from jchgen.forecast import baselines, metrics
+from jchgen.forecast.evaluation import baselines, metrics
 from jchgen.forecast.model import ForecastModel, History
 from jchgen.forecast.noise import with_noise
+from jchgen.importers.opening import open_dataset
 from jchgen.training.run_files import SPLIT_FILE, TEST_FILE, locate
 from jchgen.training.run_folder import read_header
 from jchgen.training.scoring import latency_ms, variants

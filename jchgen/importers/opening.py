@@ -23,15 +23,15 @@ from jchgen.data.dataset import (
     row_count,
     rows_per_block,
 )
-from jchgen.data.file_info import FileInfo
-from jchgen.data.flags import FileFlags
-from jchgen.data.formats import UNKNOWN
-from jchgen.data.importer import import_arrays, positions_within
-from jchgen.data.positions import from_array
 from jchgen.data.records import read_records
+from jchgen.importers.file_info import FileInfo
+from jchgen.importers.flags import FileFlags
+from jchgen.importers.formats import UNKNOWN
+from jchgen.importers.importer import import_arrays, positions_within
+from jchgen.importers.positions import from_array
 from jchgen.radio.panels import Site
 
-BUILT_IN_SITE = Path(__file__).parent / "built_in_site"
+BUILT_IN_SITE = Path(__file__).parents[1] / "data" / "built_in_site"
 NO_FLAGS = FileFlags()
 FOLDER_FLAGS = ("bs_position", "bs_orientation_deg", "carrier_hz")
 
@@ -132,7 +132,7 @@ def read_positions(
         positions = positions_within(str(path), open_arrays(path), variable)
         values = np.concatenate([positions.read(users) for users in positions.slabs])
     else:
-        from jchgen.data.position_table import read_position_table  # pandas is slow to import
+        from jchgen.importers.position_table import read_position_table  # pandas is slow to import
 
         values = read_position_table(path)
     return as_positions(f"{path}: positions", values) if finite else values

@@ -11,7 +11,7 @@ Sliceable = TypeVar("Sliceable", bound=Any)
 
 
 @dataclass(frozen=True)
-class Team:
+class Processes:
     rank: int = 0
     size: int = 1
     anyone: Callable[[bool], bool] = bool
@@ -46,4 +46,4 @@ class Team:
         self.anyone(False)
 
 
-ALONE = Team()
+ALONE = Processes()

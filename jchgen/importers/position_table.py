@@ -12,7 +12,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jchgen.base.errors import UserError, reading
-from jchgen.data.positions import IN_METRES, look_like_degrees
+from jchgen.importers.positions import IN_METRES, look_like_degrees
 
 # "x", "X (m)", "pos_x_m", "x [km]", "Easting", and "# x" as numpy.savetxt writes it.
 AXIS_HEADING = re.compile(

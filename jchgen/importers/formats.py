@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from jchgen.base.errors import UserError
 from jchgen.data.arrays import Arrays, StoredArray, listing
-from jchgen.data.flags import SequenceFlags
+from jchgen.importers.flags import SequenceFlags
 
 POSITION_NAMES = ("positions", "rx_pos", "rx_positions", "rx_position")
 

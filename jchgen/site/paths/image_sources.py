@@ -26,7 +26,7 @@ FIRST_TOLERANCE, TOLERANCE = 0.5, 0.25
 LEAST_SUPPORT = 3.0
 
 
-class Sources(NamedTuple):
+class ImageSources(NamedTuple):
     places: Float[Any, "sources 3"]
     """In local coordinates."""
     axes: Float[Any, "sources 2 3"]
@@ -56,7 +56,7 @@ def fit_sources(
     frequencies: Float[np.ndarray, "n paths 4"],
     shares: Float[np.ndarray, "n paths"],
     weights: Float[np.ndarray, " 4"],
-) -> Sources:
+) -> ImageSources:
     """Improve many guesses at once, then keep those that explain the most. Unused ones repeat."""
     rng = np.random.default_rng(0)
     chosen = np.argsort(-(shares * rng.uniform(0.1, 1, shares.shape)), axis=None)
@@ -72,7 +72,7 @@ def fit_sources(
             [(0, 1, 0), (0, 0, -1)]
         )
         places[0], axes[0] = bs_place / size, own
-    given = Sources(places.astype(np.float32), axes.astype(np.float32))
+    given = ImageSources(places.astype(np.float32), axes.astype(np.float32))
     arrays = (x.astype(np.float32) for x in (where, seen, worth, weights))
     fitted, fits = jax.device_get(_improve(site, given, *arrays))
 
@@ -85,7 +85,7 @@ def fit_sources(
         kept.append(gains.argmax())
         explained = np.maximum(explained, np.minimum(2 * fits[kept[-1]], 1))
     kept = np.resize(kept, SOURCES).tolist()
-    return Sources((fitted.places[kept] * size).astype(np.float32), fitted.axes[kept])
+    return ImageSources((fitted.places[kept] * size).astype(np.float32), fitted.axes[kept])
 
 
 def _guesses(
@@ -120,16 +120,16 @@ def _guesses(
 
 @partial(jax.jit, static_argnums=0)
 def _improve(
-    site: Site, guesses: Sources, users: Array, seen: Array, worth: Array, weights: Array
-) -> tuple[Sources, Float[Array, "sources paths"]]:
-    def squared(sources: Sources) -> Sources:
+    site: Site, guesses: ImageSources, users: Array, seen: Array, worth: Array, weights: Array
+) -> tuple[ImageSources, Float[Array, "sources paths"]]:
+    def squared(sources: ImageSources) -> ImageSources:
         row, column = sources.axes[:, 0], sources.axes[:, 1]
         row /= jnp.linalg.norm(row, axis=1, keepdims=True)
         column -= row * jnp.sum(row * column, axis=1, keepdims=True)
         column /= jnp.linalg.norm(column, axis=1, keepdims=True)
-        return Sources(sources.places, jnp.stack([row, column], axis=1))
+        return ImageSources(sources.places, jnp.stack([row, column], axis=1))
 
-    def fits(sources: Sources, tolerance: Array | float) -> Array:
+    def fits(sources: ImageSources, tolerance: Array | float) -> Array:
         places, axes = squared(sources)
         expected = frequencies_from(site, places[:, None], axes[:, None], users[None])
         misfit = sum(
@@ -139,7 +139,9 @@ def _improve(
 
     optimizer = optax.adam(optax.cosine_decay_schedule(0.04, FIT_STEPS, 0.03), b2=0.9)
 
-    def step(carry: tuple[Sources, Any], tolerance: Array) -> tuple[tuple[Sources, Any], None]:
+    def step(
+        carry: tuple[ImageSources, Any], tolerance: Array
+    ) -> tuple[tuple[ImageSources, Any], None]:
         gradient = jax.grad(lambda sources: -jnp.sum(fits(sources, tolerance) @ worth))(carry[0])
         change, state = optimizer.update(gradient, carry[1])
         return (optax.apply_updates(carry[0], change), state), None

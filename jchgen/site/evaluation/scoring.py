@@ -12,10 +12,10 @@ from jchgen.base.console import note, progress
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Columns, Dataset, concatenate, cut, row_count, take
 from jchgen.data.pipeline import Index
-from jchgen.data.sources import open_dataset
+from jchgen.importers.opening import open_dataset
 from jchgen.radio.panels import OUR_ORDER, Site
-from jchgen.site import metrics, novelty
-from jchgen.site.baselines import Neighbours
+from jchgen.site.evaluation import metrics, novelty
+from jchgen.site.evaluation.baselines import Neighbours
 from jchgen.site.runs import SiteRun, by_training_set, load_runs, unseen_rows
 from jchgen.training.run_files import TEST_FILE
 from jchgen.training.scoring import latency_ms, variants

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy.io import loadmat, savemat
 
 import jchgen
-from jchgen.data.sources import read_positions
+from jchgen.importers.opening import read_positions
 from jchgen.radio.steering import direct_path
 
 PAGES = sorted((Path(__file__).parents[2] / "docs/sources").glob("*.md"))
@@ -177,7 +177,7 @@ def test_positions_come_from_any_file(files, tools, name):
 @pytest.mark.parametrize("name", ["a.npy", "f.npy", "a.npz", "f.npz", "a.h5", "a.mat"])
 @pytest.mark.parametrize("axes", ["user ue bs", "ue bs user"])
 def test_slabs_join_up_and_name_a_bad_row(files, tools, monkeypatch, name, axes):
-    monkeypatch.setattr("jchgen.data.signal.SLAB_BYTES", 7 * 1024)
+    monkeypatch.setattr("jchgen.importers.signal.SLAB_BYTES", 7 * 1024)
     flags = {"axes": axes, "positions": "users.csv", "antenna_order": "sionna"}
 
     def read(waves):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jchgen import UserError
-from jchgen.data.sources import read_positions
+from jchgen.importers.opening import read_positions
 
 EXPECTED = [[1.5, -2, 3], [4, 5.25, 6]]
 

@@ -7,35 +7,15 @@ import numpy as np
 
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
-from jchgen.data import choices
 from jchgen.data.arrays import Arrays
-from jchgen.data.dataset import Columns, Timing
-from jchgen.data.flags import FileFlags
-from jchgen.data.formats import FORMATS, Format
-from jchgen.data.signal import Signal
+from jchgen.data.dataset import Timing
+from jchgen.data.npz import ORDER_KEY, USER_ORDER_KEY
+from jchgen.importers import choices
+from jchgen.importers.flags import FileFlags
+from jchgen.importers.formats import FORMATS, Format
+from jchgen.importers.signal import Signal
 from jchgen.radio.antenna_order import NAMED_ORDERS, moves
 from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel, Site
-
-ORDER_KEY = "antenna_order"
-USER_ORDER_KEY = "user_antenna_order"
-
-
-def info_arrays(info: Site | Timing, order: str = OUR_ORDER) -> Columns:
-    """The keys that say `info` in a file whose channels are in `order`."""
-    values: dict[str, Any] = {}
-    for key, value in vars(info).items():
-        if isinstance(value, Panel):
-            side = key.removesuffix("_panel")
-            values[key] = value.rows, value.columns
-            for name in ("polarisations", "spacing"):
-                if getattr(value, name) != getattr(Panel, name):
-                    values[f"{side}_{name}"] = getattr(value, name)
-        elif key == ORDER_KEY:
-            values[ORDER_KEY] = None if order == OUR_ORDER else order
-            values[USER_ORDER_KEY] = None if value == order else value
-        else:
-            values[key] = value
-    return {key: np.array(value) for key, value in values.items() if value is not None}
 
 
 class FileInfo:

@@ -10,8 +10,8 @@ from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Columns, Dataset, concatenate, row_count, take, with_height
 from jchgen.data.pipeline import Index
-from jchgen.data.sources import open_dataset
 from jchgen.data.split import is_among, split_by_position
+from jchgen.importers.opening import open_dataset
 from jchgen.radio.panels import Site
 from jchgen.site.runs import SiteRun, load_runs, unseen_rows
 from jchgen.training.run_files import TEST_FILE, UNUSED_FILE
@@ -23,7 +23,7 @@ TEST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Material:
+class RealData:
     site: Site
     runs: list[SiteRun]
     test: Columns
@@ -38,7 +38,7 @@ def gather(
     test: Dataset[Site] | None,
     stochastic: Dataset[Site] | None,
     total: int,
-) -> Material:
+) -> RealData:
     runs = load_runs(folders)
     for run in runs:
         if row_count(run.samples) < FEWEST_REAL:
@@ -72,7 +72,7 @@ def gather(
     synthetic = apart(others, tested) if others else None
     if others and synthetic and not row_count(synthetic):
         raise UserError(f"{others.dataset.name} has channels only at the test positions.")
-    return Material(runs[0].model.site, runs, tested, all_real, synthetic)
+    return RealData(runs[0].model.site, runs, tested, all_real, synthetic)
 
 
 def _index(dataset: Dataset[Site] | None, runs: list[SiteRun]) -> Index | None:

@@ -9,7 +9,6 @@ from jaxtyping import Complex, Integer
 
 from jchgen.base.errors import UserError
 from jchgen.base.settings import flag
-from jchgen.data import choices
 from jchgen.data.arrays import Arrays, StoredArray, listing
 from jchgen.data.dataset import (
     Columns,
@@ -20,10 +19,11 @@ from jchgen.data.dataset import (
     as_positions,
     one_row_per_draw,
 )
-from jchgen.data.file_info import FileInfo
-from jchgen.data.flags import FileFlags
-from jchgen.data.formats import FORMATS, SEQUENCES, UNKNOWN, Format, recognise
-from jchgen.data.positions import (
+from jchgen.importers import choices
+from jchgen.importers.file_info import FileInfo
+from jchgen.importers.flags import FileFlags
+from jchgen.importers.formats import FORMATS, SEQUENCES, UNKNOWN, Format, recognise
+from jchgen.importers.positions import (
     IN_METRES,
     Positions,
     find_positions,
@@ -31,7 +31,7 @@ from jchgen.data.positions import (
     from_packed,
     look_like_degrees,
 )
-from jchgen.data.signal import Signal
+from jchgen.importers.signal import Signal
 from jchgen.radio.antenna_order import from_order, moves, numbering
 from jchgen.radio.beamspace import codebook
 from jchgen.radio.panels import Panel, Site

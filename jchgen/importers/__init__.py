@@ -1,0 +1,1 @@
+"""Other tools' files and position tables, read as datasets and positions."""

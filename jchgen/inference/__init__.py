@@ -1,0 +1,1 @@
+"""What every trained model needs to run: batches over devices, and `jax.export`."""
