@@ -3,6 +3,7 @@
 Weights do not change the time. `small` gives miniatures, with which a CPU rehearses.
 """
 
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ import jax
 import numpy as np
 
 from jchgen.base import devices
-from jchgen.data.dataset import Columns
+from jchgen.data.dataset import Columns, Dataset
+from jchgen.data.pipeline import Index
 from jchgen.downstream.alignment import aligner
 from jchgen.downstream.compression import crnet
 from jchgen.downstream.settings import Alignment, Compression
@@ -24,12 +26,9 @@ from jchgen.radio.steering import direct_path
 from jchgen.site.codec import Codec
 from jchgen.site.flow import FlowGenerator
 from jchgen.site.model import SiteModel
-from jchgen.site.paths import objective as path_objective
-from jchgen.site.paths.atlas import survey
+from jchgen.site.paths import training as path_training
 from jchgen.site.paths.config import PathConfig
 from jchgen.site.paths.family import PathGenerator
-from jchgen.site.paths.generator import Atlas
-from jchgen.site.paths.lookup import Lookup
 from jchgen.site.site_map import SiteMap
 from jchgen.site.stored import Blueprint
 from jchgen.tasks import load_config
@@ -79,13 +78,16 @@ def two_ray_samples(site: Site, count: int) -> Columns:
     return {"channels": (direct + mirrored / 2).astype(np.complex64), "positions": positions}
 
 
+def two_ray_site(site: Site) -> tuple[Index, np.ndarray]:
+    """A training set, and all its rows."""
+    return Index(Dataset.in_memory("two rays", site, two_ray_samples(site, 200))), np.arange(200)
+
+
 def blueprint(config: Any, site: Site = PAPER_SITE) -> Blueprint:
     samples = two_ray_samples(site, 200)
     site_map = SiteMap.fit(site, samples)
     if isinstance(config, PathConfig):
-        places = site_map.to_local(samples["positions"])
-        surveyed = survey(site, None, places, samples["channels"], config.paths)
-        atlas = Atlas(*surveyed, Lookup.fit(places, config.neighbours))
+        atlas = path_training.fit_atlas(config, *two_ray_site(site), site_map)
         generator = PathGenerator(config, site, atlas)
     else:
         generator = FlowGenerator(config, Codec(site, site_map, config.representation))
@@ -140,9 +142,11 @@ def training(config: Any, device: Any = None) -> tuple[Stepper, Columns]:
     else:
         plan, samples = blueprint(config), two_ray_samples(PAPER_SITE, config.batch_size)
         if isinstance(config, PathConfig):
-            objective, atlas = path_objective.objective(config, PAPER_SITE), plan.generator.atlas
-            samples["positions"] = plan.site_map.to_local(samples["positions"])
-            batch = path_objective.examples(*atlas[:2], config.neighbours, True, samples)
+            objective, feed, _ = path_training.objective_and_feed(
+                config, *two_ray_site(PAPER_SITE), plan.site_map, plan.generator.atlas
+            )
+            with closing(feed.rounds(0)) as rounds:
+                batch = jax.tree.map(lambda x: np.asarray(x)[0], next(rounds))
         else:
             objective, batch = plan.generator.objective(), plan.generator.to_batch(samples)
     whole = devices.whole_on(jax.sharding.Mesh([device or jax.devices()[0]], devices.ROWS))

@@ -55,6 +55,7 @@ def root_mean_square(history: Frames) -> Array:
 class ForecastModel:
     def __init__(self, config: ForecastConfig, grid: tuple[int, int], variables: Variables) -> None:
         self.config, self.grid = config, grid
+        self.takes_steps = isinstance(config, RolloutConfig) and not config.point
         self._set_weights(variables)
         self.predictor = devices.compiled(self._numbered_batch, static_argnums=3)
         """What `predict` calls, with `arguments`."""

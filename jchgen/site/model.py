@@ -48,6 +48,7 @@ class SiteModel:
     def __init__(self, blueprint: Blueprint, variables: Variables) -> None:
         self.config, self.site, self.site_map = blueprint.config, blueprint.site, blueprint.site_map
         self.generator = blueprint.generator
+        self.name, self.takes_steps = self.generator.name, self.config.network.kind != "paths"
         self._set_weights(variables)
         self.sampler = devices.compiled(self._numbered_batch, static_argnums=3)
         """What `sample` and `batches` call, with `arguments`."""
