@@ -55,7 +55,7 @@ def run(arguments: list[str]) -> None:
 
     runs = list(dict.fromkeys(given.runs))
     task = read_header(locate(runs[0])).task
-    evaluation = importlib.import_module(f"jchgen.{task}.evaluation")
+    evaluation = importlib.import_module(f"jchgen.{task}.evaluation.scoring")
     layout = importlib.import_module(f"jchgen.report.{task}")
     settings = {
         "draws": given.draws or evaluation.DEFAULT_DRAWS,

@@ -14,11 +14,9 @@ from jchgen.base import devices, files
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import as_json, differences
 from jchgen.base.version import VERSION
-from jchgen.radio.panels import Site
 from jchgen.training.config import PACING_FIELDS, Task, TrainConfig
+from jchgen.training.migrations import FORMAT_VERSION, upgraded
 from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder, checkpoint_steps
-
-FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -38,16 +36,8 @@ def read_header(run: Path, task: Task | None = None) -> RunHeader:
     header = files.read_json(run / CONFIG_FILE, RunHeader, FORMAT_VERSION)
     if task not in (None, header.task):
         raise UserError(f"{run} is a {header.task} run, and a {task} run is needed here.")
-    return _upgraded(run, header)
-
-
-def _upgraded(run: Path, header: RunHeader) -> RunHeader:
-    """Format 1 knew only single polarisation, half-wavelength spacing and our antenna order."""
-    if header.format_version > 1 or header.task != "site":
-        return header
-    with reading(run / CONFIG_FILE, "a site run's config"):
-        site = TypeAdapter(Site).validate_python(header.data["site"])
-    return replace(header, data=header.data | {"site": as_json(site)})
+    with reading(run / CONFIG_FILE, "a run's config"):
+        return upgraded(header)
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:

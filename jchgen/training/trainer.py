@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jax.sharding import Mesh
 
 from jchgen.base import devices
 from jchgen.base.console import note, progress
 from jchgen.base.processes import Processes
 from jchgen.data.pipeline import ROUND_STEPS, Feed, NoFeed
-from jchgen.inference.batching import parameter_count
 from jchgen.training.checkpoints import Checkpoints
 from jchgen.training.config import TrainConfig
 from jchgen.training.log import MetricsLog
@@ -141,7 +141,7 @@ def _settle(objective: Objective, best: Best, last_step: int) -> Best:
 
 
 def _announce(state: State, first_step: int, total_steps: int, mesh: Mesh, advice: str) -> None:
-    parameters = parameter_count(state.variables)
+    parameters = optax.tree.size(state.variables["params"])
     start = f"Resuming at step {first_step:,} of" if first_step else "Training for"
     where = mesh.devices[0].device_kind
     if jax.device_count() > 1:
