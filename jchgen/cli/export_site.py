@@ -21,6 +21,8 @@ class Arguments:
     out: Path
     """The dataset folder to write."""
     scenario: Flat[Scenario]
+    positions: Path | None = None
+    """A table, .npy or .npz of user positions in metres, in place of the disc."""
     preset: str | None = None
     """Take the defaults from a scenario of the paper: 28ghz_los, 3p5ghz_los or 3p5ghz_mixed."""
 
@@ -32,6 +34,8 @@ def run(arguments: list[str]) -> None:
     defaults = Arguments(tyro.MISSING, PRESETS[preset] if preset else Scenario())
     given = parse("export site", Arguments, arguments, defaults)
 
+    from jchgen.importers.opening import read_positions
     from jchgen.simulate.site_export import export_site
 
-    note(f"{given.out} holds {export_site(given.scenario, given.out)} channels.")
+    listed = read_positions(given.positions) if given.positions else None
+    note(f"{given.out} holds {export_site(given.scenario, given.out, listed)} channels.")

@@ -1,7 +1,6 @@
 """What to ray-trace, and the site paper's three scenarios."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
@@ -30,8 +29,6 @@ class Scenario:
     """Users to draw in a disc around the BS."""
     radius: Positive = 100.0
     """The disc's radius in metres."""
-    positions: Path | None = None
-    """A table, .npy or .npz of user positions in metres, in place of the disc."""
     height: Positive = 1.5
     """Users' height above the ground in metres, unless --positions gives z."""
     visibility: Literal["any", "los", "nlos", "mixed"] = "any"

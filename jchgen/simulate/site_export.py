@@ -15,7 +15,6 @@ from jchgen.base.hashing import fingerprint
 from jchgen.base.settings import as_json, checked
 from jchgen.data.dataset import Columns, Recipe, concatenate, cut, row_count, take
 from jchgen.data.records import write_records
-from jchgen.importers.opening import read_positions
 from jchgen.simulate.scenario import Scenario
 from jchgen.simulate.scene import Scene
 from jchgen.simulate.sionna_rt import mi
@@ -28,10 +27,14 @@ MOST_EMPTY_DRAWS = 50
 MOST_USERS_WITHOUT_PATH = 1000
 
 
-def export_site(scenario: Scenario, out: Path) -> int:
-    """Ray-trace `scenario` into the dataset folder `out`, or finish doing so. Returns its rows."""
+def export_site(
+    scenario: Scenario, out: Path, listed: Float[np.ndarray, "n coordinates"] | None = None
+) -> int:
+    """Ray-trace `scenario` into the dataset folder `out`, or finish doing so. Returns its rows.
+
+    `listed` users, in metres, take the place of the disc. Without a z they stand on the ground.
+    """
     scenario = checked(scenario)
-    listed = read_positions(scenario.positions) if scenario.positions else None
     if listed is not None and scenario.visibility == "mixed":
         raise UserError(
             "--visibility mixed needs the disc. With --positions, use any, los or nlos."
@@ -143,9 +146,8 @@ def _provenance(
     scene: Scene, scenario: Scenario, listed: Float[np.ndarray, "n coordinates"] | None
 ) -> dict[str, object]:
     """Input files stand here by their content: their paths are private, and may change."""
-    settings = as_json(scenario) | {"scene": Path(scenario.scene).name}
-    if listed is not None:
-        settings["positions"] = fingerprint([listed])
+    positions = None if listed is None else fingerprint([listed])
+    settings = as_json(scenario) | {"scene": Path(scenario.scene).name, "positions": positions}
     return {
         "command": "export site",
         "settings": settings,

@@ -36,20 +36,11 @@ def site_export(rt, monkeypatch):
 
 @pytest.fixture
 def export(site_export, tmp_path):
-    def run(scenario, name="site"):
-        site_export.export_site(scenario, tmp_path / name)
+    def run(scenario, name="site", listed=None):
+        site_export.export_site(scenario, tmp_path / name, listed)
         return concatenate(read_records(tmp_path / name).blocks)
 
     return run
-
-
-@pytest.fixture
-def users_file(tmp_path):
-    def save(positions):
-        np.save(tmp_path / "users.npy", positions)
-        return tmp_path / "users.npy"
-
-    return save
 
 
 def sionna_channel(rt, scenario, position):
@@ -75,25 +66,29 @@ def sionna_channel(rt, scenario, position):
 
 
 @pytest.mark.parametrize("changes", [{}, {"diffraction": False, "refraction": True}])
-def test_channels_match_sionnas_own_solver(rt, export, users_file, changes):
-    scenario = replace(CANYON, rays=200_000, depth=2, positions=users_file(USERS), **changes)
-    samples = export(scenario)
+def test_channels_match_sionnas_own_solver(rt, export, changes):
+    scenario = replace(CANYON, rays=200_000, depth=2, **changes)
+    samples = export(scenario, listed=USERS)
     assert samples["los"].tolist() == [True, False, True]
     for channel, position in zip(samples["channels"], USERS, strict=True):
         expected = sionna_channel(rt, scenario, position)
         assert np.linalg.norm(channel - expected) < 0.01 * np.linalg.norm(expected)
 
 
-def test_the_direct_path_follows_friis_and_blocked_users_are_dropped(export, users_file, capsys):
-    scenario = replace(
-        CANYON, depth=0, bs_orientation_deg=(40.0, 0.0, 0.0), positions=users_file(USERS)
-    )
+def test_the_direct_path_follows_friis_and_blocked_users_are_dropped(jchgen_command, capsys):
+    scenario = replace(CANYON, bs_orientation_deg=(40.0, 0.0, 0.0))
+    np.save("users.npy", USERS)
+    flags = f"--scene {CANYON.scene} --bs-position -30 2 12 --bs-orientation-deg 40 0 0 --depth 0"
+    flags += " --bs-panel 2 4 --ue-panel 2 3 --positions users.npy --out site"
+    jchgen_command("export", "site", *flags.split())
     from_bs = USERS[[0, 2]] - scenario.bs_position
     waves = np.linalg.norm(from_bs, axis=1)[:, None, None] * scenario.carrier_hz / speed_of_light
     expected = (
         np.exp(-2j * np.pi * waves) / (4 * np.pi * waves) * direct_path(scenario.site, from_bs)
     )
-    np.testing.assert_allclose(export(scenario)["channels"], expected, rtol=2e-3)
+    np.testing.assert_allclose(
+        read_records(Path("site")).blocks[0]["channels"], expected, rtol=2e-3
+    )
     assert "Dropped 1 of 3" in capsys.readouterr().err
 
 
@@ -104,12 +99,12 @@ def test_a_reflection_found_twice_counts_once(site_export):
     np.testing.assert_array_equal(tracer.channels(USERS), once)
 
 
-def test_a_channel_depends_on_neither_batch_size_nor_company(export, users_file, monkeypatch):
+def test_a_channel_depends_on_neither_batch_size_nor_company(export, monkeypatch):
     samples = export(CANYON)
     monkeypatch.setattr("jchgen.simulate.tracer.MAX_USERS_PER_BATCH", 3)
     np.testing.assert_equal(export(replace(CANYON, count=11), "fewer"), take(samples, np.s_[:11]))
-    listed = replace(CANYON, positions=users_file(samples["positions"][::-3, :2]))
-    np.testing.assert_equal(export(listed, "listed"), take(samples, np.s_[::-3]))
+    listed = samples["positions"][::-3, :2]
+    np.testing.assert_equal(export(CANYON, "listed", listed), take(samples, np.s_[::-3]))
 
 
 @pytest.mark.parametrize(("visibility", "share"), [("los", 1), ("nlos", 0), ("mixed", 0.5)])
