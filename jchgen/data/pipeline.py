@@ -2,7 +2,7 @@
 
 Python per sample is far too slow for an accelerator, so the unit here is a round: the batches of
 up to `ROUND_STEPS` steps, as arrays [steps, batch, ...]. A round depends only on the seed and its
-number, so a resumed run needs no iterator state.
+number, so a resumed run needs no iterator state. What every step shares has one step in a round.
 """
 
 import itertools
@@ -94,9 +94,16 @@ class Feed:
     """Endless rounds of `rows`. They stay on the device if they fit, and are streamed if not."""
 
     def __init__(
-        self, index: Index, rows: Rows, prepare: Prepare, batch_size: int, seed: int
+        self,
+        index: Index,
+        rows: Rows,
+        prepare: Prepare,
+        batch_size: int,
+        seed: int,
+        tables: Columns | None = None,
     ) -> None:
-        self._index, self._rows, self._prepare = index, rows, prepare
+        """Every batch also holds all of `tables`, into which its rows may point."""
+        self._index, self._rows, self._prepare, self._tables = index, rows, prepare, tables or {}
         self._batch_size, self._seed = batch_size, seed
         self.resident = len(rows) * index.row_bytes <= RESIDENT_BYTES
         most_steps = max(ROUND_BYTES // (batch_size * index.row_bytes), 1)
@@ -113,7 +120,11 @@ class Feed:
     def rounds(self, first: int, mesh: Mesh | None = None) -> Generator[Round, None, None]:
         """Each batch is spread over the `mesh`. None: on the first device."""
         mesh = mesh or Mesh(jax.local_devices()[:1], devices.ROWS)
-        return (self._resident_rounds if self.resident else self._streamed_rounds)(first, mesh)
+        tables = {name: x[None] for name, x in self._tables.items()}
+        tables = devices.from_host(tables, devices.whole_on(mesh))
+        make = self._resident_rounds if self.resident else self._streamed_rounds
+        with closing(make(first, mesh)) as rounds:
+            yield from (batches | tables for batches in rounds)
 
     def _resident_rounds(self, first: int, mesh: Mesh) -> Generator[Round, None, None]:
         pool = self._prepare(self._index.load(self._rows))

@@ -47,6 +47,16 @@ def test_a_feed_resumes_at_any_round(feed):
     assert not np.array_equal(unbroken[0], unbroken[1])
 
 
+@pytest.mark.parametrize("resident_bytes", [2**30, 0])
+def test_tables_are_sent_once_and_come_whole(site, samples, monkeypatch, resident_bytes):
+    monkeypatch.setattr(pipeline, "RESIDENT_BYTES", resident_bytes)
+    table = np.arange(7, dtype=np.float32)
+    feed = Feed(Index(Dataset("site", site, cut(samples, 50))), ROWS, dict, 4, 3, {"table": table})
+    first, second = islice(feed.rounds(0), 2)
+    assert first["table"] is second["table"]
+    np.testing.assert_array_equal(first["table"], [table])
+
+
 def test_the_fingerprint_follows_the_values_and_not_the_blocks(site, samples):
     def fingerprint(rows):
         return Index(Dataset("site", site, cut(samples, rows))).fingerprint

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Complex, Float, PRNGKeyArray
+from flax.traverse_util import flatten_dict
+from jaxtyping import Array, Complex, Float, Int, PRNGKeyArray
 
 from jchgen.base.console import note
 from jchgen.data.dataset import Columns, gain_db, row_count, take
@@ -19,7 +20,6 @@ from jchgen.site.paths.atlas import Users
 from jchgen.site.paths.config import PathConfig
 from jchgen.site.paths.generator import heads, initial_variables
 from jchgen.site.paths.image_sources import ImageSources
-from jchgen.site.paths.lookup import nearest_rows
 from jchgen.training.step import Objective, Variables
 
 # Each term's weight, and its reward for spread. 0.5 is the proper score; a little less costs it
@@ -39,32 +39,28 @@ CHECK_DRAWS = 4
 Batch = dict[str, Array]
 
 
-def examples(
-    users: Users, sources: ImageSources, neighbours: int, leave_own_out: bool, samples: Columns
-) -> Columns:
-    """For each of `samples`, whose positions are local, all that the loss needs."""
-    rows = nearest_rows(users.place, samples["positions"], neighbours, leave_own_out)
+def examples(samples: Columns, neighbours: Int[np.ndarray, "n neighbours"]) -> Columns:
+    """`samples`, whose positions are local, each with the rows of its `neighbours` in `tables`."""
     gain = gain_db(samples["channels"])
     return {
         "channels": (samples["channels"] * 10 ** (-gain / 20)[:, None, None]).astype(np.complex64),
         "true_gain_db": gain.astype(np.float32),
         "local": samples["positions"].astype(np.float32),
-        **{name: x[rows] for name, x in users._asdict().items()},
-        **{
-            name: np.broadcast_to(x, (len(rows), *x.shape)) for name, x in sources._asdict().items()
-        },
+        "neighbours": neighbours.astype(np.int32),
     }
 
 
-def objective(config: PathConfig, site: Site, checks: Columns | None = None) -> Objective:
-    """`checks` are examples that training does not see. They decide how much of it is kept."""
+def tables(users: Users, image_sources: ImageSources) -> Columns:
+    """What every batch holds besides its examples."""
+    return flatten_dict({"users": users._asdict(), "sources": image_sources._asdict()}, sep=".")
 
+
+def objective(config: PathConfig, site: Site) -> Objective:
     def loss(variables: Variables, key: PRNGKeyArray, batch: Batch) -> Loss:
         scores = _scores(config, site, variables, key, batch).mean()
         return scores, ({"error": scores}, {})
 
-    keep = partial(_keep_what_helps, config, site, checks) if checks else None
-    return Objective(partial(initial_variables, config), loss, calibrate=keep)
+    return Objective(partial(initial_variables, config), loss)
 
 
 def _scores(
@@ -76,8 +72,8 @@ def _scores(
     proper: bool = False,
 ) -> Float[Array, " batch"]:
     """Two draws from every neighbour, so that the choice among them is averaged out exactly."""
-    near = Users(*(batch[name] for name in Users._fields))
-    sources = ImageSources(*(batch[name][0] for name in ImageSources._fields))
+    near = Users(*(batch[f"users.{name}"][batch["neighbours"]] for name in Users._fields))
+    sources = ImageSources(*(batch[f"sources.{name}"] for name in ImageSources._fields))
     of_neighbours, of_paths = heads(config, variables)
     view = mixing.view(of_neighbours, sources, batch["local"], near)
     size, count = view.log_weights.shape
@@ -129,17 +125,21 @@ def _distances(a: Float[Array, "n k f"], b: Float[Array, "n l f"]) -> Float[Arra
     return jnp.sqrt(jnp.maximum(squares, 0) + 1e-5)
 
 
-def _keep_what_helps(
-    config: PathConfig, site: Site, checks: Columns, trained: Variables
+def keep_what_helps(
+    config: PathConfig, site: Site, checks: Columns, shared: Columns, trained: Variables
 ) -> Variables:
-    """A few hundred samples are easily overfitted, so what they teach must prove itself."""
+    """The part of the training that helps on `checks`, which are examples that it did not see.
+
+    A few hundred samples are easily overfitted, so what they teach must prove itself.
+    """
+    shared = jax.device_put(shared)
     start = initial_variables(config, jax.random.fold_in(jax.random.key(config.seed), 0))
     scores_of = jax.jit(partial(_scores, config, site, proper=True))
 
     def scores(variables: Variables) -> np.ndarray:
         def batch(start: int, size: int) -> Array:
             numbers = np.arange(start, start + size) % rows
-            return scores_of(variables, jax.random.key(start), take(checks, numbers))
+            return scores_of(variables, jax.random.key(start), take(checks, numbers) | shared)
 
         rows = row_count(checks)
         return in_batches(batch, CHECK_DRAWS * rows, CHECK_BATCH).reshape(-1, rows).mean(axis=0)

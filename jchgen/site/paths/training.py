@@ -1,7 +1,9 @@
 """Survey a site, and set the path model's training up."""
 
+from dataclasses import replace
 from functools import partial
 
+import jax
 import numpy as np
 
 from jchgen.base.console import note
@@ -12,8 +14,8 @@ from jchgen.radio.panels import Site
 from jchgen.site.paths.atlas import survey
 from jchgen.site.paths.config import PathConfig
 from jchgen.site.paths.generator import Atlas
-from jchgen.site.paths.lookup import Lookup
-from jchgen.site.paths.objective import examples, objective
+from jchgen.site.paths.lookup import Lookup, nearest_rows
+from jchgen.site.paths.objective import examples, keep_what_helps, objective, tables
 from jchgen.site.site_map import SiteMap
 from jchgen.training.step import Objective
 
@@ -39,16 +41,20 @@ def objective_and_feed(
     config: PathConfig, index: Index, rows: Rows, site_map: SiteMap, atlas: Atlas
 ) -> tuple[Objective, Feed, int]:
     """The objective, its feed, and the number of examples in a pass."""
-    most = np.clip(EXAMPLE_BYTES // (config.neighbours * index.row_bytes), 8, MOST_EXAMPLES)
+    site, most = index.dataset.info, np.clip(EXAMPLE_BYTES // index.row_bytes, 8, MOST_EXAMPLES)
     loaded = index.load(rows[:most])
     samples = {"channels": loaded["channels"], "positions": site_map.to_local(loaded["positions"])}
     samples = take(
         samples, np.random.default_rng(config.split_seed).permutation(row_count(samples))
     )
-    checked = max(int(CHECK_SHARE * row_count(samples)), 1)
-    prepare = partial(examples, atlas.users, atlas.sources, config.neighbours, True)
-    site, taught = index.dataset.info, take(samples, np.s_[checked:])
-    dataset = Dataset[Site].in_memory("examples", site, taught)
-    feed = Feed.of_all(dataset, prepare, config.batch_size, config.seed)
-    checks = prepare(take(samples, np.s_[:checked]))
-    return objective(config, site, checks), feed, row_count(taught)
+    near = nearest_rows(atlas.users.place, samples["positions"], config.neighbours, True)
+    # Of a large atlas, only the users that an example points to go to the device.
+    needed, near = np.unique(near, return_inverse=True)
+    shared = tables(jax.tree.map(lambda x: x[needed], atlas.users), atlas.sources)
+    columns = examples(samples, near)
+    checked = max(int(CHECK_SHARE * len(near)), 1)
+    checks, taught = take(columns, np.s_[:checked]), np.arange(checked, len(near))
+    pool = Index(Dataset[Site].in_memory("examples", site, columns))
+    feed = Feed(pool, taught, dict, config.batch_size, config.seed, shared)
+    keep = partial(keep_what_helps, config, site, checks, shared)
+    return replace(objective(config, site), calibrate=keep), feed, len(taught)
