@@ -1,8 +1,9 @@
-"""Writes that leave a whole file or none, and versioned JSON."""
+"""Writes that leave a whole file or none and spare what is stored, and versioned JSON."""
 
 import glob
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,15 @@ from jchgen.base.errors import UserError, reading
 
 LOCK_FILE = ".lock"
 PARTIAL_SUFFIX = ".partial"
+# For each kind of folder: the JSON files that it is known by, and the names of its other parts.
+STORED_FOLDERS = {
+    "run": (
+        ["config.json"],
+        r"(split|train|test|unused|seen|atlas|site_map)\.npz|metrics\.jsonl|\.lock"
+        r"|checkpoints|tensorboard|damaged-\d+-\w+",
+    ),
+    "dataset": (["manifest.json", "unfinished.json"], r"shard-\d+\.array_record|\.lock"),
+}
 
 T = TypeVar("T")
 
@@ -48,6 +58,7 @@ def is_unused(folder: Path) -> bool:
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Create `folder`, and keep other commands out of it."""
+    refuse_stored(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder / LOCK_FILE, folder):
         for path in filter(_is_partial, folder.iterdir()):
@@ -88,8 +99,38 @@ def _is_partial(path: Path) -> bool:
 
 def refuse_overwrite(*paths: Path, unless: bool) -> None:
     for path in paths:
+        refuse_stored(path)
+        if path.is_dir():
+            raise UserError(f"{path} is a folder, and the output is a file. Choose another --out.")
         if path.exists() and not unless:
             raise UserError(f"{path} exists. Choose another --out, or pass --overwrite.")
+
+
+def refuse_stored(out: Path) -> None:
+    """No output may be, or lie within, a part of a run or of a dataset folder.
+
+    A part that is absent counts too, as the output would be read in its place.
+    """
+    # Where `out` leads; and where it and its parents lie, as a part may be a link to elsewhere.
+    lies = Path(os.path.realpath(out.parent), out.name)
+    for spelling in map(Path, (os.path.realpath(out), *map(os.path.abspath, (lies, out)))):
+        for path in (spelling, *spelling.parents):
+            name = path.name.lower()  # as some file systems take it
+            for kind, (markers, parts) in STORED_FOLDERS.items():
+                is_part = name in markers or re.fullmatch(parts, name)
+                if is_part and any(_is_ours(path.parent / marker) for marker in markers):
+                    raise UserError(
+                        f"{out} cannot be an output: {path.name} belongs to the {kind} "
+                        f"{path.parent}. Choose another name."
+                    )
+
+
+def _is_ours(marker: Path) -> bool:
+    """Other tools use these names too. Not parsed, as a damaged folder may yet be restored."""
+    if not marker.is_file():
+        return False
+    content = marker.read_bytes()
+    return b'"format_version"' in content and b'"jchgen"' in content
 
 
 def refuse_input(out: Path, inputs: Iterable[Path | None]) -> None:

@@ -45,6 +45,7 @@ class Output:
     processes: Processes = ALONE
 
     def __post_init__(self) -> None:
+        files.refuse_stored(self.path)
         files.refuse_input(self.path, self.inputs)
         if self._suffix in FOREIGN_SUFFIXES:
             raise UserError(
