@@ -1,5 +1,6 @@
 """Follow the updates' figures: log them, show the progress, and stop a run that diverges."""
 
+import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -36,7 +37,8 @@ class Monitor:
         # Since the last log entry: the sums of the figures, and of steps and seconds.
         self._sums: Any = Counter()
         self._spent: Any = Counter()
-        self._busy, self._pace, self._estimated = 0.0, np.inf, False
+        self._busy, self._estimated = 0.0, False
+        self._paces: list[float] = []
 
     def dispatched(self, step: int, sums: Figures) -> None:
         self._read()
@@ -83,11 +85,12 @@ class Monitor:
             self._write_entry()
 
     def _estimate(self, steps: int, seconds: float) -> None:
-        """By the fastest dispatch, as the first few also map their memory."""
-        self._busy, self._pace = self._busy + seconds, min(self._pace, seconds / steps)
+        """By the median: the first dispatches also map memory, and a lone one may seem instant."""
+        self._busy += seconds
+        self._paces.append(seconds / steps)
         if self._busy >= SECONDS_TO_ESTIMATE and self._step - self._first_step >= STEPS_TO_ESTIMATE:
-            self._estimated = True
-            note(f"Expected time: {duration(self._pace * (self._total_steps - self._step))}.")
+            self._estimated, left = True, self._total_steps - self._step
+            note(f"Expected time: {duration(statistics.median_low(self._paces) * left)}.")
 
     def _write_entry(self) -> None:
         steps, seconds = self._spent["steps"], self._spent["seconds"]
