@@ -71,5 +71,6 @@ def run(arguments: list[str], task: str) -> None:
     compare = importlib.import_module(f"jchgen.downstream.{task}").compare
     with files.exclusive(given.out):
         outcome = compare(real_data, settings, given.out)
-        getattr(layout, task)(outcome, as_json(settings)).publish(given.out)
+        report = getattr(layout, task)(outcome, as_json(settings))
+        report.naming_unfinished(given.runs).publish(given.out)
         (given.out / SCORES_FILE).unlink(missing_ok=True)

@@ -66,4 +66,5 @@ def run(arguments: list[str]) -> None:
     check_report_folder(given.out, layout.PICTURES, given.overwrite)
     data = open_if_given(given.data, given.file, KINDS[task])
     with files.exclusive_file(given.out / METRICS_FILE, given.overwrite):
-        layout.make_report(evaluation.evaluate(runs, data, **settings), settings).publish(given.out)
+        report = layout.make_report(evaluation.evaluate(runs, data, **settings), settings)
+        report.naming_unfinished(runs).publish(given.out)

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from jchgen.base import files
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
+from jchgen.training.checkpoints import Checkpoints
+from jchgen.training.run_files import locate
 
 METRICS_FILE = "metrics.json"
 PAGE_FILE = "report.html"
@@ -22,6 +24,7 @@ PICTURE_KINDS = ("png", "pdf")
 
 
 def check_report_folder(out: Path, pictures: Iterable[str], overwrite: bool) -> None:
+    files.refuse_stored(out)
     if out.is_file():
         raise UserError(f"--out {out} is a file. Name a folder.")
     names = [METRICS_FILE, PAGE_FILE, *(f"{x}.{kind}" for x in pictures for kind in PICTURE_KINDS)]
@@ -64,6 +67,13 @@ class Report:
     metrics: dict[str, Any]
     tables: list[Table]
     pictures: list[Picture]
+
+    def naming_unfinished(self, runs: Iterable[Path]) -> "Report":
+        """The verdict opens with each run whose training stopped short."""
+        said = {str(run): Checkpoints(locate(run)).unfinished() for run in runs}
+        stopped = {name: sentence for name, sentence in said.items() if sentence}
+        metrics = self.metrics | {"unfinished": list(stopped)}
+        return replace(self, verdict=[*stopped.values(), *self.verdict], metrics=metrics)
 
     def publish(self, out: Path) -> None:
         """Write the files, with metrics.json last, and print the tables and the verdict."""

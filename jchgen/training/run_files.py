@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from jchgen.base.errors import UserError
-
 CONFIG_FILE = "config.json"
 CHECKPOINTS = "checkpoints"
 LOG_FILE = "metrics.jsonl"
@@ -14,19 +12,6 @@ TEST_FILE = "test.npz"
 UNUSED_FILE = "unused.npz"
 COPY_BYTES = 2**26
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
-
-
-def checkpoint_folder(run: Path) -> Path:
-    """Absolute, as Orbax needs. Its TensorStore would take a backslash for a slash."""
-    if "\\" in str(folder := (run / CHECKPOINTS).resolve()):
-        raise UserError(f"{folder.parent}: a run's path cannot hold a backslash. Choose another.")
-    return folder
-
-
-def checkpoint_steps(run: Path) -> list[int]:
-    """The newest first. A checkpoint has its bare number only while it is whole."""
-    names = [path.name for path in checkpoint_folder(run).glob("*")]
-    return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
 
 def locate(run: str | Path) -> Path:

@@ -1,6 +1,7 @@
 """A run folder: its config and its arrays. docs/formats.md gives the format."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -8,15 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from orbax.checkpoint import step as orbax_steps
 from pydantic import TypeAdapter, ValidationError
 
 from jchgen.base import devices, files
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import as_json, differences
 from jchgen.base.version import VERSION
+from jchgen.data.npz import read_arrays
+from jchgen.radio.panels import Site
 from jchgen.training.config import PACING_FIELDS, Task, TrainConfig
 from jchgen.training.migrations import FORMAT_VERSION, upgraded
-from jchgen.training.run_files import CONFIG_FILE, checkpoint_folder, checkpoint_steps
+from jchgen.training.run_files import CHECKPOINTS, CONFIG_FILE, SPLIT_FILE
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,37 @@ def read_header(run: Path, task: Task | None = None) -> RunHeader:
         raise UserError(f"{run} is a {header.task} run, and a {task} run is needed here.")
     with reading(run / CONFIG_FILE, "a run's config"):
         return upgraded(header)
+
+
+def checkpoint_folder(run: Path) -> Path:
+    """Absolute, as Orbax needs. Its TensorStore would take a backslash for a slash."""
+    if "\\" in str(folder := (run / CHECKPOINTS).resolve()):
+        raise UserError(f"{folder.parent}: a run's path cannot hold a backslash. Choose another.")
+    return folder
+
+
+def checkpoint_steps(run: Path) -> list[int]:
+    """The newest first. Not by a `Checkpointer`, which writes and waits for all processes."""
+    found = orbax_steps.standard_name_format().find_all(checkpoint_folder(run))
+    return sorted((each.step for each in found), reverse=True)
+
+
+def unrecorded_length(run: Path) -> int:
+    """The steps that a run of format 1 to 3 was to make, which its checkpoints do not say."""
+    header = read_header(run)
+    config = header.config
+    if config["steps"] is not None:
+        return int(config["steps"])
+    if not (run / SPLIT_FILE).exists():  # shared without its data, so it cannot be known
+        return 0
+    rows = len(read_arrays(run / SPLIT_FILE, ["train"])["train"])
+    if "neighbours" in config:  # the path model learned from a bounded share of its users
+        row_bytes = 8 * math.prod(
+            TypeAdapter(Site).validate_python(header.data["site"]).channel_shape
+        )
+        rows = min(rows, max(2**27 // (config["neighbours"] * row_bytes), 8), 4096)
+        rows -= max(rows // 4, 1)
+    return math.ceil(config["epochs"] * rows / config["batch_size"])
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:

@@ -55,7 +55,7 @@ def fit(
         note(f"{run} is already trained.")
         return
     if processes.leads:
-        checkpoints.clear_after(first_step)
+        checkpoints.set_aside_after(first_step)
     if parts:
         state, best = _from_parts(parts)
         state = devices.from_host(state, devices.whole_on(mesh))
@@ -107,7 +107,7 @@ def fit(
                 if due or last:
                     parts = jax.tree.map(np.array, _as_parts(state, best, config))
                     monitor.require_finite((parts["weights"], parts["training"] | {"best": None}))
-                    checkpoints.save(step, parts, processes)
+                    checkpoints.save(step, total_steps, parts, processes)
                     saved_at = time.monotonic()
             if stop:
                 note(f"Saved step {step:,}. Run the same command to resume.")
