@@ -43,7 +43,8 @@ def frames(results: Results, name: str) -> None:
 
 def other_sizes(results: Results) -> None:
     shipped = jchgen.load("pretrained")
-    wide = ForecastModel(shipped.config, (64, 64), shipped.variables)  # its weights fit any grid
+    # Its weights fit any grid.
+    wide = ForecastModel.of(replace(shipped.family, grid=(64, 64)), shipped.variables)
     figures = profile(results, prediction(wide, 1, 1), 1)
     results.add("forecast_fast, 64×64 frames, on the device", **figures)
     for width in (24, 48):
@@ -53,11 +54,11 @@ def other_sizes(results: Results) -> None:
 
 def _frame(results: Results, work: str, model: ForecastModel, draws: int) -> None:
     """The loop of `predict` that follows the history, with the weights that it has."""
-    config, (weights, _, history, _) = model.config, model.arguments(histories(model, draws), 1)
-    memory = devices.compiled(config.encode)(weights, history[:, :1])
-    roll_out = devices.compiled(config.roll_out, static_argnums=(3, 4))
+    config, family, weights = model.config, model.family, model.weights
+    memory = devices.compiled(family.encode)(weights, histories(model, draws)[:, :1])
+    roll_out = devices.compiled(family.roll_out, static_argnums=(3, 4))
     arrays = weights, jax.random.split(jax.random.key(0), draws), memory
     loops = config.horizon if config.method.steps == 1 else 0  # two nested loops have no count
-    program = Program(roll_out, arrays, (config.horizon, None))
+    program = Program(roll_out, arrays, (config.horizon, family.steps))
     figures = profile(results, program, draws * config.horizon, loops)
     results.add(work, **per_step(figures, config.horizon))

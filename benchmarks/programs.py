@@ -17,20 +17,15 @@ from jchgen.data.pipeline import Index
 from jchgen.downstream.alignment import aligner
 from jchgen.downstream.compression import crnet
 from jchgen.downstream.settings import Alignment, Compression
-from jchgen.forecast import training as forecast_training
+from jchgen.families import family_of
 from jchgen.forecast.autoregressive import Sizes
-from jchgen.forecast.model import ForecastModel, initial_variables
+from jchgen.forecast.family import ForecastFamily
+from jchgen.forecast.model import ForecastModel
 from jchgen.nets.unet import UNet
 from jchgen.radio.panels import Panel, Site
 from jchgen.radio.steering import direct_path
-from jchgen.site.codec import Codec
-from jchgen.site.flow import FlowGenerator
+from jchgen.site.family import SiteFamily
 from jchgen.site.model import SiteModel
-from jchgen.site.paths import training as path_training
-from jchgen.site.paths.config import PathConfig
-from jchgen.site.paths.family import PathGenerator
-from jchgen.site.site_map import SiteMap
-from jchgen.site.stored import Blueprint
 from jchgen.tasks import load_config
 from jchgen.training import ensemble
 from jchgen.training.step import Stepper
@@ -83,25 +78,22 @@ def two_ray_site(site: Site) -> tuple[Index, np.ndarray]:
     return Index(Dataset.in_memory("two rays", site, two_ray_samples(site, 200))), np.arange(200)
 
 
-def blueprint(config: Any, site: Site = PAPER_SITE) -> Blueprint:
-    samples = two_ray_samples(site, 200)
-    site_map = SiteMap.fit(site, samples)
-    if isinstance(config, PathConfig):
-        atlas = path_training.fit_atlas(config, *two_ray_site(site), site_map)
-        generator = PathGenerator(config, site, atlas)
-    else:
-        generator = FlowGenerator(config, Codec(site, site_map, config.representation))
-    return Blueprint(config, site, site_map, generator)
+def site_family(config: Any, site: Site = PAPER_SITE) -> SiteFamily:
+    return family_of(config.kind).fit(config, *two_ray_site(site))
+
+
+def forecast_family(config: Any, grid: tuple[int, int] | None = None) -> ForecastFamily:
+    return family_of(config.kind)(config, grid or grid_of(config))
 
 
 def site_model(config: Any, site: Site = PAPER_SITE) -> SiteModel:
-    plan = blueprint(config, site)
-    return SiteModel(plan, random_variables(plan.generator.initialise))
+    family = site_family(config, site)
+    return SiteModel.of(family, random_variables(family.initialise))
 
 
 def forecast_model(config: Any, grid: tuple[int, int] | None = None) -> ForecastModel:
-    grid = grid or grid_of(config)
-    return ForecastModel(config, grid, random_variables(partial(initial_variables, config, grid)))
+    family = forecast_family(config, grid)
+    return ForecastModel.of(family, random_variables(family.initialise))
 
 
 def random_variables(initialise: Any) -> Any:
@@ -117,8 +109,9 @@ def random_variables(initialise: Any) -> Any:
 
 
 def sampling(model: SiteModel, batch: int) -> Program:
-    *arrays, settings = model.arguments(model.drawn_places(0, 0)(0, batch))
-    return Program(model.sampler, tuple(arrays), (settings,))
+    local = model.coverage.draw(0, 0, batch)
+    *arrays, settings = model.arguments(local, model.settings(), 0, 0, 0, 1)
+    return Program(model.family.sampler, tuple(arrays), (settings,))
 
 
 def histories(model: ForecastModel, count: int) -> np.ndarray:
@@ -130,25 +123,19 @@ def histories(model: ForecastModel, count: int) -> np.ndarray:
 
 
 def prediction(model: ForecastModel, batch: int, draws: int | None) -> Program:
-    *arrays, settings = model.arguments(histories(model, batch), draws)
-    return Program(model.predictor, tuple(arrays), (settings,))
+    *arrays, settings = model.arguments(histories(model, batch), model.settings(draws))
+    return Program(model.family.sampler, tuple(arrays), (settings,))
 
 
 def training(config: Any, device: Any = None) -> tuple[Stepper, Columns]:
     """The trainer's stepper on one device, and a batch."""
     if config.task == "forecast":
-        objective = forecast_training.objective(config, grid_of(config))
+        objective = forecast_family(config).objective()
         batch = {"row": np.arange(config.batch_size, dtype=np.int32)}
     else:
-        plan, samples = blueprint(config), two_ray_samples(PAPER_SITE, config.batch_size)
-        if isinstance(config, PathConfig):
-            objective, feed, _ = path_training.objective_and_feed(
-                config, *two_ray_site(PAPER_SITE), plan.site_map, plan.generator.atlas
-            )
-            with closing(feed.rounds(0)) as rounds:
-                batch = jax.tree.map(lambda x: np.asarray(x)[0], next(rounds))
-        else:
-            objective, batch = plan.generator.objective(), plan.generator.to_batch(samples)
+        objective, feed, _ = site_family(config).objective(*two_ray_site(PAPER_SITE))
+        with closing(feed.rounds(0)) as rounds:
+            batch = jax.tree.map(lambda x: np.asarray(x)[0], next(rounds))
     whole = devices.whole_on(jax.sharding.Mesh([device or jax.devices()[0]], devices.ROWS))
     return Stepper.of(objective, config, PAPER_STEPS, whole), batch
 

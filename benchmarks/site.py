@@ -58,4 +58,5 @@ def other_panels(results: Results) -> None:
 def _on_device(results: Results, work: str, model: SiteModel) -> None:
     largest = paper_count(results) if results.small else model.full_batch
     for batch in (1, max(largest // jax.local_device_count(), 2)):
-        results.add(work, **profile(results, program(model, batch), batch, model.generator.steps))
+        figures = profile(results, program(model, batch), batch, model.family.steps or 1)
+        results.add(work, **figures)

@@ -7,10 +7,10 @@ Meant for a GPU: 200 samples take 6,000 steps. The paper finds it about as faith
 
 from jchgen.methods.diffusion import Diffusion
 from jchgen.nets.unet import UNet
-from jchgen.site.config import SiteConfig
+from jchgen.site.flow import FlowConfig
 from jchgen.training.config import Optimizer
 
-config = SiteConfig(
+config = FlowConfig(
     network=UNet(width=256),
     # A network that outputs the noise, on the full linear schedule, has its errors magnified 150
     # times. docs/papers.md has the figures. Channels are divided by their peak, so no value lies

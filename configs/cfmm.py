@@ -7,10 +7,10 @@ Meant for a GPU: 200 samples take 6,000 steps. The paper reports a cosine of abo
 
 from jchgen.methods.flow_matching import FlowMatching
 from jchgen.nets.unet import UNet
-from jchgen.site.config import SiteConfig
+from jchgen.site.flow import FlowConfig
 from jchgen.training.config import Optimizer
 
-config = SiteConfig(
+config = FlowConfig(
     network=UNet(width=256),
     method=FlowMatching(steps=10),
     epochs=3000,

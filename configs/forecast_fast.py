@@ -5,11 +5,11 @@
 It trains in about 2 minutes on 2 CPU cores. docs/benchmarks.md has its scores.
 """
 
-from jchgen.forecast.wiener import DirectConfig
+from jchgen.forecast.wiener import WienerConfig
 from jchgen.simulate.synthetic import Synthetic
 from jchgen.training.config import Optimizer
 
-config = DirectConfig(
+config = WienerConfig(
     synthetic=Synthetic(varied=0.5),
     snr_db=(-10.0, 30.0),
     steps=600,

@@ -6,11 +6,11 @@ Its variants are --no-prior, --point (the ConvLSTM alone), and --network.width 2
 Meant for a GPU. The authors' log has an NMSE of −10.4 dB at an SNR of 20 dB.
 """
 
-from jchgen.forecast.autoregressive import RolloutConfig
+from jchgen.forecast.autoregressive import AutoregressiveConfig
 from jchgen.methods.mean_flow import MeanFlow
 from jchgen.training.config import Optimizer
 
-config = RolloutConfig(
+config = AutoregressiveConfig(
     method=MeanFlow(
         predicts="velocity", times="logit_normal", own_tangent=False, interval_share=0.25
     ),

@@ -7,10 +7,11 @@ It trains in about a minute on 2 CPU cores. docs/benchmarks.md has its scores.
 
 from jchgen.methods.mean_flow import MeanFlow
 from jchgen.nets.mlp import Mlp
-from jchgen.site.config import Representation, SiteConfig
+from jchgen.site.codec import Representation
+from jchgen.site.flow import FlowConfig
 from jchgen.training.config import Optimizer
 
-config = SiteConfig(
+config = FlowConfig(
     network=Mlp(),
     method=MeanFlow(weight_power=0.5),
     representation=Representation(scale="power", direct_frame=True, align_phase=True, jitter=0.35),

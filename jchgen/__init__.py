@@ -84,5 +84,5 @@ def fit(
 
     defaults = tasks.load_config(config or tasks.default_config(isinstance(dataset.info, Timing)))
     length: dict[str, Any] = {"steps": None} if "epochs" in settings else {}
-    tasks.train(replace(defaults, **length | settings), dataset, Path(workdir))
+    tasks.train(replace(defaults, **length | settings), dataset, Path(workdir), defaults)
     return load(workdir)

@@ -3,14 +3,16 @@ from pathlib import Path
 
 import pytest
 
+from jchgen.families import FAMILIES
+
 PACKAGE = Path(__file__).parents[1] / "jchgen"
 ROWS = [
     "base",
     "radio",
     "methods nets data",
     "simulate importers",
+    "training families",
     "inference",
-    "training",
     "site forecast",
     "downstream",
     "report",
@@ -30,3 +32,16 @@ def test_a_package_imports_only_from_the_rows_below_it(row, name):
     assert imported <= {name, *" ".join(ROWS[:row]).split()}
     foreign = set(re.findall(r"^\s*(?:from|import) (sionna|torch)\b", source, re.MULTILINE))
     assert foreign == ({"sionna"} if name == "simulate" else set())
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_a_family_is_reached_only_through_the_table(kind):
+    """The table names modules above its row, and imports one only when its kind is asked for."""
+    module = FAMILIES[kind].partition(":")[0].removesuffix(".family")
+    naming = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for path in PACKAGE.rglob("*.py")
+        if module in path.read_text()
+    }
+    outside = {name for name in naming if not name.startswith((module, "jchgen.configs."))}
+    assert outside == {"jchgen.families"}

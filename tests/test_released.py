@@ -8,9 +8,16 @@ import pytest
 
 import jchgen
 from jchgen.tasks import train
+from jchgen.training.run_folder import read_header
 
 RELEASED = Path(__file__).parent / "released"
 FORMAT_1, FORMAT_2 = RELEASED / "format1", RELEASED / "format2"
+STOPPED = {
+    "format2/cddim": "150 of 200",
+    "format3/cddim": "150 of 200",
+    "format3/forecast_fast": "12 of 20",
+    "format3/convlstm": "12 of 20",
+}
 
 
 def test_format_1(tmp_path, capsys):
@@ -48,24 +55,52 @@ def test_format_2_training_state_is_restored(tmp_path, capsys, name, data):
     assert "already trained" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("run", ["format2/cddim", "format2/forecast_diffusion", "format3/cddim"])
-def test_diffusion_runs_keep_their_own_schedule(run):
-    data, model = np.load(FORMAT_2 / "expected.npz"), jchgen.load(RELEASED / run)
-    if "forecast" in run:
-        made = model.predict(data["csi"][:2, :8], draws=2, seed=3)
-    else:
-        made = model.sample(data["positions"][:4], seed=3)
+def made_by(run):
+    data, model = np.load(FORMAT_2 / "expected.npz"), jchgen.load(run)
+    if model.config.task == "forecast":
+        return model.predict(data["csi"][:2, :8], draws=2, seed=3)
+    return model.sample(data["positions"][:4], seed=3)
+
+
+def resumed(name, folder):
+    run = shutil.copytree(RELEASED / name, folder / "run")
+    config = jchgen.load(run).config
+    train(config, jchgen.read(FORMAT_2 / ("site" if config.task == "site" else "sequences")), run)
+    return run
+
+
+@pytest.mark.parametrize("run", [*STOPPED, "format2/forecast_diffusion", "format3/site_fast"])
+def test_stopped_runs_and_those_of_other_schedules_give_what_they_gave(run):
     expected = np.load(RELEASED / f"{run}.npz")["made"]
-    np.testing.assert_allclose(made, expected, atol=1e-3 * abs(expected).max())
+    np.testing.assert_allclose(made_by(RELEASED / run), expected, atol=1e-3 * abs(expected).max())
 
 
-@pytest.mark.parametrize("name", ["format2/cddim", "format3/cddim"])
+@pytest.mark.parametrize("name", STOPPED)
 def test_a_stopped_run_goes_on_as_its_release_would_have(tmp_path, capsys, name):
-    run = shutil.copytree(RELEASED / name, tmp_path / "run")
-    train(jchgen.load(run).config, jchgen.read(FORMAT_2 / "site"), run)
-    assert "Resuming at step 150 of 200" in capsys.readouterr().err
-    made = jchgen.load(run).sample(np.load(FORMAT_2 / "expected.npz")["positions"][:4], seed=3)
+    made = made_by(resumed(name, tmp_path))
+    assert f"Resuming at step {STOPPED[name]}" in capsys.readouterr().err
     expected = np.load(RELEASED / f"{name}.npz")
     # Adam magnifies rounding, so the bound is a share of what the last steps changed.
     change = np.linalg.norm(expected["finished"] - expected["made"])
     assert np.linalg.norm(made - expected["finished"]) < 0.1 * change
+
+
+def test_a_stopped_path_model_is_finished(tmp_path, capsys):
+    run = resumed("format3/site_fast", tmp_path)
+    assert "Resuming at step 12 of 20" in capsys.readouterr().err
+    assert (run / "checkpoints/20").is_dir()
+    before, after = np.load(RELEASED / "format3/site_fast.npz")["made"], made_by(run)
+    assert 0 < np.linalg.norm(after - before) < np.linalg.norm(before)
+
+
+@pytest.mark.parametrize(
+    ("run", "kind"),
+    [
+        ("format1/site_run", "flow"),
+        ("format2/site_fast", "paths"),
+        ("format3/forecast_fast", "wiener"),
+        ("format3/convlstm", "autoregressive"),
+    ],
+)
+def test_a_stored_config_is_read_with_todays_kind(run, kind):
+    assert read_header(RELEASED / run).config["kind"] == kind

@@ -11,7 +11,7 @@ from annotated_types import Ge, Gt, Le, MinLen
 from jchgen.base import files
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, Natural, checked
-from jchgen.cli.parsing import Flat, parse
+from jchgen.cli.parsing import Flat, parse, peek
 from jchgen.importers.flags import FileFlags
 
 
@@ -33,7 +33,7 @@ class Arguments:
     draws: Annotated[int, Gt(0), Le(256)] | None = None
     """Draws per sample. None: 16 for a site, 30 for a forecast. The energy score needs 2."""
     steps: tuple[Count, ...] = ()
-    """Sampler step counts to score each run at. Left out: as its config says."""
+    """Sampler step counts to score each run at, if it has steps. Left out: as its config says."""
     snr_db: Annotated[tuple[Annotated[float, Ge(-60), Le(200)], ...], MinLen(1)] = (0.0, 10.0, 20.0)
     """For a forecast, the SNRs in dB of the noise that is added to the histories."""
     seed: Natural = 0
@@ -55,6 +55,8 @@ def run(arguments: list[str]) -> None:
 
     runs = list(dict.fromkeys(given.runs))
     task = read_header(locate(runs[0])).task
+    if task == "site" and peek("--snr-db", arguments):
+        raise UserError(f"{runs[0]} is a site run, so --snr-db does not apply. Leave it out.")
     evaluation = importlib.import_module(f"jchgen.{task}.evaluation.scoring")
     layout = importlib.import_module(f"jchgen.report.{task}")
     settings = {

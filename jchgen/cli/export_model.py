@@ -30,7 +30,7 @@ class Arguments:
     platforms: tuple[Literal["cpu", "cuda", "tpu"], ...] = ()
     """Where it is to run. Left out: on this machine's kind of device."""
     steps: Count | None = None
-    """Network evaluations per channel or frame. None: as the run's config says."""
+    """Sampler steps; site_fast and forecast_fast have none. None: as the run's config says."""
     antenna_order: str | None = None
     """For a site, the order of the antennas, such as sionna. None: that of the training data."""
     origin: Vector | None = None

@@ -34,7 +34,7 @@ class Arguments:
     draws: Draws | None = None
     """Channels per position, along a second axis. None: one, without that axis."""
     steps: Count | None = None
-    """Network evaluations per channel. None: as the run's config says."""
+    """Sampler steps per channel; site_fast has none. None: as the run's config says."""
     seed: Natural = 0
     """Seed of the positions and the channels."""
     out_order: str | None = None
@@ -47,6 +47,8 @@ def run(arguments: list[str]) -> None:
     given = checked(parse("sample", Arguments, arguments))
     if (given.positions is None) == (given.count is None):
         raise UserError("Give either --positions FILE or --count N.")
+    if given.positions_variable and not given.positions:
+        raise UserError("--positions-variable says how to read --positions, which is missing.")
 
     from jchgen.data.outputs import Output
     from jchgen.importers.opening import read_positions

@@ -58,5 +58,5 @@ def run(arguments: list[str]) -> None:
     )
     given.hosts.join()
     workdir = given.workdir or Path("runs", Path(name).stem)
-    train(given.settings, dataset, workdir)
+    train(given.settings, dataset, workdir, defaults)
     note(f"The model is in {workdir}.")

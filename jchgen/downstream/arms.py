@@ -50,7 +50,7 @@ class Arm:
 
 def make_arms(real_data: RealData, settings: Comparison, pretrain: bool) -> list[Arm]:
     arms = []
-    families = {f"+ {run.name}": f"+ {run.model.generator.name}" for run in real_data.runs}
+    families = {f"+ {run.name}": f"+ {run.model.name}" for run in real_data.runs}
     groups = by_training_set(real_data.runs)
     sizes = [row_count(runs[0].samples) for runs in groups]
     for runs, size in zip(groups, sizes, strict=True):

@@ -1,7 +1,8 @@
 """The prediction paper's models, which generate a frame and then read it as history."""
 
 import functools
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import jax
@@ -13,7 +14,9 @@ from tyro.conf import Suppress
 
 from jchgen.base.devices import compute_dtype, on_cpu
 from jchgen.base.settings import Count
-from jchgen.forecast.config import DrawKeys, Draws, ForecastConfig, Frames
+from jchgen.forecast.config import ForecastConfig
+from jchgen.forecast.family import DrawKeys, Draws, ForecastFamily
+from jchgen.forecast.noise import Frames
 from jchgen.methods.diffusion import Diffusion
 from jchgen.methods.interface import Loss, Network
 from jchgen.methods.mean_flow import MeanFlow
@@ -36,8 +39,8 @@ class Sizes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RolloutConfig(ForecastConfig):
-    kind: Suppress[Literal["rollout"]] = field(default="rollout")
+class AutoregressiveConfig(ForecastConfig):
+    kind: Suppress[Literal["autoregressive"]] = "autoregressive"
     network: Sizes = Sizes()
     method: Annotated[MeanFlow | Diffusion, Discriminator("kind")]
     prior: bool = True
@@ -45,21 +48,39 @@ class RolloutConfig(ForecastConfig):
     point: bool = False
     """The ConvLSTM alone: μ is the forecast, and there is no generator."""
 
+
+class AutoregressiveFamily(ForecastFamily):
+    config: AutoregressiveConfig
+
+    @classmethod
+    def unused(cls, config: AutoregressiveConfig, info: Any) -> dict[str, str]:
+        of_generator = ("method", "prior", "network.width") if config.point else ()
+        reason = "with --point there is no generator"
+        return super().unused(config, info) | dict.fromkeys(of_generator, reason)
+
+    @property
+    def steps(self) -> int | None:
+        return None if self.config.point else self.config.method.steps
+
+    @property
+    def advice_on_cpu(self) -> str:
+        return "The paper's network is meant for a GPU: --config forecast_fast takes minutes."
+
     @property
     def encoder(self) -> ConvLstm:
-        return ConvLstm(self.network.hidden, compute_dtype(self.precision))
+        return ConvLstm(self.config.network.hidden, compute_dtype(self.config.precision))
 
     @property
     def generator(self) -> AttentionUNet:
-        return AttentionUNet(self.network.width, compute_dtype(self.precision))
+        return AttentionUNet(self.config.network.width, compute_dtype(self.config.precision))
 
-    def initialise(self, key: PRNGKeyArray, history: Frames) -> Variables:
+    def initialise(self, key: PRNGKeyArray) -> Variables:
         encoder_key, generator_key = jax.random.split(key)
-        frame = _to_planes(history[:, 0])
+        frame = jnp.zeros((1, *self.grid, 2))
         (latent, _), encoder = self.encoder.init_with_output(encoder_key, frame)
         params = {"encoder": encoder["params"]}
-        if not self.point:
-            times = jnp.zeros((len(frame), self.method.time_inputs))
+        if not self.config.point:
+            times = jnp.zeros((len(frame), self.config.method.time_inputs))
             params["generator"] = self.generator.init(generator_key, frame, times, latent)["params"]
         return {"params": params}
 
@@ -74,7 +95,7 @@ class RolloutConfig(ForecastConfig):
             variables, "read", memory, True, rngs={"dropout": dropout_key}
         )
         mean_error = jnp.mean((mean - target) ** 2)
-        if self.point:
+        if self.config.point:
             return mean_error, ({"error": mean_error}, {})
         centre, condition = self._centre_and_condition(latent, mean)
 
@@ -82,20 +103,24 @@ class RolloutConfig(ForecastConfig):
             films = self.generate_with(variables, "embed_times", times)
             return self._body(variables, x, films, condition), None
 
-        loss, (figures, _) = self.method.loss(network, method_key, target - centre, condition)
-        if not self.prior:
+        loss, (figures, _) = self.config.method.loss(
+            network, method_key, target - centre, condition
+        )
+        if not self.config.prior:
             return loss, (figures, {})
         return loss + mean_error, (figures | {"mean_error": mean_error}, {})
 
-    def prepare(self, variables: Variables, grid: tuple[int, int]) -> Variables:
+    def prepare(self, variables: Variables) -> Variables:
         def ready(part: str, *example: Array) -> Any:
             weights = {"params": variables["params"][part]}
             return {part: prepared(getattr(self, part), weights, *example)["params"]}
 
-        frame, latent = (jnp.zeros((1, *grid, features)) for features in (2, self.network.hidden))
+        frame, latent = (jnp.zeros((1, *self.grid, n)) for n in (2, self.config.network.hidden))
         params = ready("encoder", frame)
-        if not self.point:
-            params |= ready("generator", frame, jnp.zeros((1, self.method.time_inputs)), latent)
+        if not self.config.point:
+            params |= ready(
+                "generator", frame, jnp.zeros((1, self.config.method.time_inputs)), latent
+            )
         return {"params": params}
 
     def forecast(
@@ -122,8 +147,8 @@ class RolloutConfig(ForecastConfig):
         horizon: int,
         steps: int | None,
     ) -> Float[Array, "batch horizon antennas subcarriers 2"]:
-        fold_in, steps = jax.vmap(jax.random.fold_in, (0, None)), steps or self.method.steps
-        network = None if self.point else self._network(variables, steps)
+        fold_in = jax.vmap(jax.random.fold_in, (0, None))
+        network = self._network(variables, steps) if steps else None
 
         def step(memory: Memory, number: Array) -> tuple[Memory, Image]:
             frame_keys = None if keys is None else fold_in(keys, number)
@@ -132,8 +157,8 @@ class RolloutConfig(ForecastConfig):
 
         return jax.lax.scan(step, memory, jnp.arange(horizon))[1].swapaxes(0, 1)
 
-    def activations(self, cells: int, draws: int) -> int:
-        return draws * cells * 4 * self.network.hidden
+    def activations(self, draws: int) -> int:
+        return draws * math.prod(self.grid) * 4 * self.config.network.hidden
 
     def encode(self, variables: Variables, history: Frames, unroll: bool = False) -> Memory:
         def step(memory: Memory, frame: Image) -> tuple[Memory, None]:
@@ -160,7 +185,7 @@ class RolloutConfig(ForecastConfig):
         network: Network | None,
         keys: Array | None,
         memory: Memory,
-        steps: int,
+        steps: Any,
     ) -> Image:
         """Without keys, the frame that the generator makes from the middle of its noise."""
         latent, mean = self.encode_with(variables, "read", memory)
@@ -170,15 +195,15 @@ class RolloutConfig(ForecastConfig):
         if keys is not None:
             noise = jax.vmap(lambda key: jax.random.normal(key, mean.shape[1:]))(keys)
         centre, condition = self._centre_and_condition(latent, mean)
-        return centre + self.method.sample(network, noise, condition, steps)
+        return centre + self.config.method.sample(network, noise, condition, steps)
 
     def _centre_and_condition(self, latent: Image, mean: Image) -> tuple[Image, Image]:
-        centre = jax.lax.stop_gradient(mean) if self.prior else jnp.zeros_like(mean)
+        centre = jax.lax.stop_gradient(mean) if self.config.prior else jnp.zeros_like(mean)
         return centre, jnp.concatenate([centre, latent], axis=-1)
 
     def _network(self, variables: Variables, steps: int) -> Network:
         """Every frame is sampled at the same times, so they are embedded once."""
-        films = self.generate_with(variables, "embed_times", self.method.step_times(steps))
+        films = self.generate_with(variables, "embed_times", self.config.method.step_times(steps))
         return Network(functools.partial(self._body, variables), embed_times=lambda _: films)
 
     def _body(self, variables: Variables, x: Image, films: Any, condition: Image) -> Image:
@@ -188,7 +213,7 @@ class RolloutConfig(ForecastConfig):
         residual's path moved by μ, so its generator gets μ added back.
         """
         centre, latent = condition[..., :2], condition[..., 2:].astype(self.generator.dtype)
-        x = x + centre if isinstance(self.method, MeanFlow) else x
+        x = x + centre if isinstance(self.config.method, MeanFlow) else x
         return self.generate_with(variables, "body", x, films, latent)
 
 

@@ -1,11 +1,19 @@
-"""Histories as a receiver has them."""
+"""Histories as a receiver has them: at any scale, and with noise."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Complex, Float, PRNGKeyArray
 
-from jchgen.forecast.config import Frames
-from jchgen.forecast.model import root_mean_square
+Frames = Complex[Array, "batch frames antennas subcarriers"]
+
+
+def root_mean_square(history: Frames) -> Float[Array, "batch 1 1 1"]:
+    """By way of the peak, as float32 cannot hold the square of a very weak channel."""
+    axes = (1, 2, 3)
+    peak = jnp.maximum(abs(history.real), abs(history.imag)).max(axes, keepdims=True)
+    return peak * jnp.sqrt(
+        ((history.real / peak) ** 2 + (history.imag / peak) ** 2).mean(axes, keepdims=True)
+    )
 
 
 @jax.jit

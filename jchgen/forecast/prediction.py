@@ -23,6 +23,7 @@ def write_forecasts(
     seed: int,
 ) -> None:
     settings: dict[str, Any] = {"draws": draws, "horizon": horizon, "steps": steps, "seed": seed}
+    frames = model.settings(draws, horizon, steps).horizon  # refuses before anything is written
     index = Index(
         histories.of_kind(Timing),
         lambda block, first: model.usable(histories.name, block["csi"], first),
@@ -38,7 +39,7 @@ def write_forecasts(
         "history_hash": index.fingerprint,
         "model_hash": model.fingerprint(),
     }
-    future_bytes = 8 * draws * (horizon or model.config.horizon) * math.prod(model.grid)
+    future_bytes = 8 * draws * frames * math.prod(model.grid)
     out.write_rows(
         "predicting",
         histories.info,

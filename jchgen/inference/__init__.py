@@ -1,1 +1,1 @@
-"""What every trained model needs to run: batches over devices, and `jax.export`."""
+"""What the models of both tasks share: loading, batches over devices, and `jax.export`."""

@@ -1,4 +1,4 @@
-"""What every trained model needs to run on many rows: batches and keys."""
+"""Many rows in batches of a few sizes, and keys that do not depend on the batch."""
 
 import operator
 import threading
@@ -101,10 +101,6 @@ def window(
 
 def writable(array: np.ndarray) -> np.ndarray:
     return np.require(array, requirements="W")
-
-
-def parameter_count(variables: Any) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 
 
 def draw_key(seed: Array, row: Array, draw: Array) -> PRNGKeyArray:

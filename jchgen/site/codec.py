@@ -1,26 +1,38 @@
 """Between the user's channels and positions and what the network sees."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Complex, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
+from jchgen.base.settings import NonNegative
 from jchgen.data.dataset import ASSUMED_HEIGHT_M
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.nets import SITE_WIDTH
 from jchgen.radio.beamspace import to_antennas, to_beams
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
-from jchgen.site.config import Representation
+from jchgen.site.family import Channels, Local
 from jchgen.site.site_map import SiteMap
 
-Channels = Complex[Array, "batch ue bs"]
 Images = Float[Array, "batch ue bs 2"]
-Local = Float[Array, "batch 3"]
 Condition = Float[Array, "batch inputs"]
 """A position and, where frames differ, ±1 for whether the image is in the direct path's."""
+
+
+@dataclass(frozen=True)
+class Representation:
+    scale: Literal["peak", "power"] = "peak"
+    """Divide each channel by its peak beam's magnitude, or bring its values to unit mean square."""
+    direct_frame: bool = False
+    """Learn a channel relative to the direct path, if that dominates it."""
+    align_phase: bool = False
+    """Turn each channel so that its peak beam is real, and draw the phase afresh in sampling."""
+    jitter: NonNegative = 0.0
+    """Noise on the positions in training, as a share of the local spacing of the samples."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ Local coordinates are metres from the middle of the site. They always have three
 float32 even where the user's own coordinates run to millions.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy.spatial import KDTree
 
 from jchgen.base.errors import UserError
-from jchgen.data.dataset import Columns, with_height
+from jchgen.data.dataset import Columns, concatenate, with_height
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
@@ -38,28 +39,25 @@ class SiteMap(NamedTuple):
     """For each cell of a grid over the box, the place nearest to its centre."""
 
     @classmethod
-    def fit(cls, site: Site, samples: Columns) -> "SiteMap":
-        positions = with_height(samples["positions"])
-        channels = samples["channels"].astype(np.complex128)
+    def fit(cls, site: Site, blocks: Iterable[Columns]) -> "SiteMap":
+        """Of all users in `blocks`, which are read once. Only one is in memory at a time."""
+        users = concatenate(_per_user(site, block) for block in blocks)
+        positions = with_height(users["positions"])
         low, high = positions.min(axis=0), positions.max(axis=0)
         origin, span = (low + high) / 2, np.where(high - low > SAME_PLACE_M, high - low, 0)
 
         places, place = np.unique(positions - origin, axis=0, return_inverse=True)
-        power = np.bincount(place, (abs(channels) ** 2).mean(axis=(1, 2))) / np.bincount(place)
+        power = np.bincount(place, users["power"]) / np.bincount(place)
         tree = KDTree(places)
         spacing = tree.query(places, [min(SPACING_NEIGHBOUR + 1, len(places))])[0][:, 0]
-
-        direct = np.zeros(len(channels), bool)
-        if site.bs_position is not None:
-            direct = is_dominated(site, channels, direct_path(site, positions - site.bs_position))
         return cls(
             origin=origin,
-            coordinates=np.array(samples["positions"].shape[1]),
+            coordinates=np.array(users["positions"].shape[1]),
             span=span,
             places=places,
             spacing=spacing.astype(np.float32),
             gain=np.sqrt(power).astype(np.float32),
-            direct=np.bincount(place, direct) > np.bincount(place) / 2,
+            direct=np.bincount(place, users["direct"]) > np.bincount(place) / 2,
             nearest=tree.query(_cell_centres(span))[1].astype(np.int32),
         )
 
@@ -84,6 +82,17 @@ class SiteMap(NamedTuple):
         share = local / np.maximum(self.span, SAME_PLACE_M)[None] + 0.5
         cell = jnp.clip(share * cells, 0, cells - 1).astype(jnp.int32)
         return jnp.asarray(self.nearest)[*cell.T]
+
+
+def _per_user(site: Site, samples: Columns) -> Columns:
+    positions, channels = samples["positions"], samples["channels"].astype(np.complex128)
+    direct = np.zeros(len(channels), bool)
+    if site.bs_position is not None:
+        path = direct_path(site, with_height(positions) - site.bs_position)
+        direct = is_dominated(site, channels, path)
+    power = (abs(channels) ** 2).mean(axis=(1, 2))
+    # A view would keep the whole record alive.
+    return {"positions": positions.copy(), "power": power, "direct": direct}
 
 
 def _cell_centres(span: Float[np.ndarray, " 3"]) -> Float[np.ndarray, "x y z 3"]:

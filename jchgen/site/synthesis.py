@@ -28,6 +28,7 @@ def synthesise(
 ) -> str:
     """Write channels at `positions`, or at that many random ones. Returns their antenna order."""
     order = out.antenna_order(antenna_order, model.site.antenna_order)
+    settings = model.settings(steps, order)
     if isinstance(positions, int):
         count, positions_id = positions, str(positions)
     else:
@@ -41,14 +42,12 @@ def synthesise(
 
     def make_rows(first: int, stop: int, on_progress: Callable[[int], None]) -> Columns:
         if isinstance(positions, int):
-            where = model.draw_positions(stop - first, seed=seed, first=first)
-            places, marks = model.drawn_places(seed, first), np.zeros(len(where), bool)
+            local = model.draw_local(stop - first, seed, first)
+            where, marks = model.site_map.to_user(local), np.zeros(len(local), bool)
         else:
             where, marks = positions[first:stop], far[first:stop]
-            places, _ = model.given_places(where)
-        channels = model.sample_at(
-            places, len(where), draws, steps, seed, first, order, on_progress
-        )
+            local = model.site_map.to_local(where)
+        channels = model.sample_local(local, draws, settings, seed, first, on_progress)
         return {"channels": channels, "positions": where, "far": marks}
 
     provenance = {

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from tyro.conf import Suppress
+
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, Natural, NonNegative, Positive, Precision, ProperShare
 
@@ -35,6 +37,8 @@ class Optimizer:
 class TrainConfig:
     task: ClassVar[Task]
 
+    kind: Suppress[str] = ""
+    """The model's family, as jchgen/families.py lists it."""
     steps: Count | None = None
     """Updates to make. None: as many as --epochs needs."""
     epochs: Count | None = None

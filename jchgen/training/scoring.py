@@ -1,11 +1,13 @@
 """What the evaluations of both tasks share."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from jchgen.base.errors import UserError
 
 TIMED_CALLS = 9
 TIMED_SECONDS = 0.5
@@ -22,8 +24,16 @@ def latency_ms(call: Callable[[], Any]) -> float:
     return 1e3 * float(np.median(seconds))
 
 
-def variants(run: Path, steps: Sequence[int]) -> list[tuple[str, int | None]]:
-    """The name and the step count of each way in which a run is to be scored."""
-    if len(steps) > 1:
-        return [(f"{run}, {count} steps", count) for count in steps]
-    return [(str(run), steps[0] if steps else None)]
+def variants(
+    takes_steps: Mapping[Path, bool], steps: Sequence[int]
+) -> dict[Path, list[tuple[str, int | None]]]:
+    """For each run, the name and the step count of each way in which it is to be scored."""
+    if steps and not any(takes_steps.values()):
+        raise UserError("--steps does not apply: no given run has sampler steps. Leave it out.")
+
+    def of(run: Path) -> list[tuple[str, int | None]]:
+        if not (steps and takes_steps[run]):
+            return [(str(run), None)]
+        return [(f"{run}, {n} steps" if len(steps) > 1 else str(run), n) for n in steps]
+
+    return {run: of(run) for run in takes_steps}

@@ -93,10 +93,11 @@ def test_a_shard_fills_a_gpus_batch_and_a_cpu_can_finish_the_folder(
 ):
     monkeypatch.setattr("jchgen.data.outputs.SHARD_BYTES", 2**14)
     model, settings = jchgen.load(site_run), {"draws": None, "steps": None, "seed": 0}
-    model.sampler = mock.Mock(wraps=model.sampler)
+    sampler = vars(model.family)["sampler"] = mock.Mock(wraps=model.family.sampler)
+    assert model.full_batch == 2048  # a CPU's, which it keeps
     with as_if_on("gpu"):
         synthesis.synthesise(model, 3 * model.full_batch, Output(Path("out")), **settings)
-    assert [len(call.args[2]) for call in model.sampler.call_args_list] == [model.full_batch] * 3
+    assert [len(call.args[2]) for call in sampler.call_args_list] == [model.full_batch] * 3
     expected = jchgen.read("out").arrays()
 
     Path("out/shard-00001.array_record").unlink()

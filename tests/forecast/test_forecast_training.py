@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 import jchgen
-from jchgen.forecast.autoregressive import RolloutConfig, Sizes
-from jchgen.forecast.model import ForecastModel, initial_variables
-from jchgen.forecast.training import objective, train
+from jchgen.forecast.autoregressive import AutoregressiveFamily, Sizes
+from jchgen.forecast.model import ForecastModel
+from jchgen.forecast.training import train
 from jchgen.simulate.synthetic import Synthetic
 from jchgen.tasks import load_config
 
 
 def parameters(config):
-    shapes = jax.eval_shape(partial(initial_variables, config, (16, 16)), jax.random.key(0))
+    shapes = jax.eval_shape(AutoregressiveFamily(config, (16, 16)).initialise, jax.random.key(0))
     return sum(leaf.size for leaf in jax.tree.leaves(shapes))
 
 
@@ -32,13 +32,14 @@ def test_the_papers_network_has_its_size():
 @pytest.mark.parametrize("variant", [{}, {"prior": False}, {"point": True}])
 def test_every_variant_has_a_loss_and_a_rollout_on_an_odd_grid(name, variant):
     config = replace(load_config(name), network=Sizes(8, 4), precision="bfloat16", **variant)
-    task, key = objective(config, (3, 5)), jax.random.key(0)
+    family = AutoregressiveFamily(config, (3, 5))
+    task, key = family.objective(), jax.random.key(0)
     variables = jax.eval_shape(task.initialise, key)
     csi = jnp.ones((4, 40, 3, 5), jnp.complex64)
     loss, _ = jax.eval_shape(task.loss, variables, key, {"csi": csi})
     assert (loss.shape, loss.dtype) == ((), jnp.float32)
 
-    model = ForecastModel(config, (3, 5), jax.tree.map(lambda x: np.zeros(x.shape, "f"), variables))
+    model = ForecastModel.of(family, jax.tree.map(lambda x: np.zeros(x.shape, "f"), variables))
     rollout = partial(model.generate, draws=2, horizon=13)
     assert jax.eval_shape(rollout, key, csi).shape == (4, 2, 13, 3, 5)
 
@@ -46,9 +47,10 @@ def test_every_variant_has_a_loss_and_a_rollout_on_an_odd_grid(name, variant):
 def test_rollout_equals_encoding_the_growing_history_afresh():
     config = replace(load_config("forecast_meanflow"), network=Sizes(8, 4), point=True)
     history = jax.random.normal(jax.random.key(0), (2, 5, 3, 4), jnp.complex64)
-    variables = jax.jit(config.initialise)(jax.random.key(1), history)
+    family = AutoregressiveFamily(config, (3, 4))
+    variables = jax.jit(family.initialise)(jax.random.key(1))
     forecast = jax.jit(
-        lambda past, horizon: config.forecast(variables, None, past, horizon, None)[:, 0],
+        lambda past, horizon: family.forecast(variables, None, past, horizon, None)[:, 0],
         static_argnums=1,
     )
     three = forecast(history, 3)
@@ -63,8 +65,9 @@ def test_an_ideal_generator_has_no_loss_and_hits_its_target(monkeypatch, name, p
     config = replace(load_config(name), network=Sizes(8, 4), prior=prior)
     history, future = jnp.ones((8, 4, 2, 2), jnp.complex64), jnp.full((8, 1, 2, 2), 1 - 2j)
     target = 2**0.5 * jnp.array([1.0, -2.0])
-    point = replace(config, point=True)
-    variables = jax.jit(point.initialise)(jax.random.key(0), history)
+    family = AutoregressiveFamily(config, (2, 2))
+    point = replace(family, config=replace(config, point=True))
+    variables = jax.jit(point.initialise)(jax.random.key(0))
     encoder = jax.tree.map(jnp.zeros_like, variables["params"]["encoder"])
     encoder["mean"]["bias"] = mean = jnp.array([0.5, 3.0])
 
@@ -79,12 +82,12 @@ def test_an_ideal_generator_has_no_loss_and_hits_its_target(monkeypatch, name, p
                 return (x - target) / times[:, :1, None, None]
             return jnp.broadcast_to(target - prior * mean, x.shape)
 
-    monkeypatch.setattr(RolloutConfig, "generator", Ideal())
+    monkeypatch.setattr(AutoregressiveFamily, "generator", Ideal())
     variables = {"params": {"encoder": encoder, "generator": {}}}
-    _, (figures, _) = jax.jit(config.loss)(variables, jax.random.key(0), history, future)
+    _, (figures, _) = jax.jit(family.loss)(variables, jax.random.key(0), history, future)
     assert figures["error"] < 1e-6
     keys = jax.random.split(jax.random.key(0), (8, 2))
-    draws = jax.jit(lambda: config.forecast(variables, keys, history, 2, None))()
+    draws = jax.jit(lambda: family.forecast(variables, keys, history, 2, family.steps))()
     np.testing.assert_allclose(draws, 1 - 2j, atol=1e-4)
 
 
@@ -92,8 +95,9 @@ def test_no_future_frame_reaches_the_input(monkeypatch):
     def history_as_loss(self, variables, key, history, future):
         return history
 
-    monkeypatch.setattr(RolloutConfig, "loss", history_as_loss)
-    seen = partial(objective(load_config("forecast_meanflow"), (2, 2)).loss, {}, jax.random.key(0))
+    monkeypatch.setattr(AutoregressiveFamily, "loss", history_as_loss)
+    family = AutoregressiveFamily(load_config("forecast_meanflow"), (2, 2))
+    seen = partial(family.objective().loss, {}, jax.random.key(0))
     csi = jax.random.normal(jax.random.key(1), (3, 40, 2, 2), jnp.complex64)
     np.testing.assert_array_equal(seen({"csi": csi}), seen({"csi": csi.at[:, 30:].multiply(1e6)}))
 

@@ -82,9 +82,8 @@ def test_the_stream_gives_what_predict_gives_and_survives_a_bad_frame(model, cdl
 
 def test_the_pure_form_works_under_jit_and_vmap_in_bfloat16(model, cdl):
     history, future = cdl[0][:8], cdl[1][:8]
-    rounded = ForecastModel(
-        replace(model.config, precision="bfloat16"), model.grid, model.variables
-    )
+    family = replace(model.family, config=replace(model.config, precision="bfloat16"))
+    rounded = ForecastModel.of(family, model.variables)
     generate = jax.jit(jax.vmap(lambda key, past: rounded.generate(key, past, draws=30)))
     mean = generate(jax.random.split(jax.random.key(0), 8), history).mean(axis=1)
     assert nmse_db(mean, future) < nmse_db(model.predict(history).mean(axis=1), future) + 0.2

@@ -12,7 +12,7 @@ def coverage(site, make_samples):
     """Streets around a block that spans 15 to 85 m."""
     places = np.random.default_rng(0).uniform(0, 100, (600, 2))
     places = places[(abs(places - 50) > 35).any(axis=1)][:200]
-    return Coverage(SiteMap.fit(site, make_samples(200) | {"positions": places}))
+    return Coverage(SiteMap.fit(site, [make_samples(200) | {"positions": places}]))
 
 
 def draw(coverage, first, count):
@@ -37,7 +37,7 @@ def test_drawn_positions_fill_their_triangles_evenly(site, make_samples):
     """Each of the six corners of a hexagon has the other five as its neighbours."""
     corners = 10 * np.exp(2j * np.pi * np.arange(6) / 6)
     places = np.column_stack([corners.real, corners.imag])
-    drawn = draw(Coverage(SiteMap.fit(site, make_samples(6) | {"positions": places})), 0, 100_000)
+    drawn = draw(Coverage(SiteMap.fit(site, [make_samples(6) | {"positions": places}])), 0, 100_000)
     # A uniform point of a triangle has the second moment (Σ|v|² + |Σv|²) / 12.
     triangles = np.array(list(itertools.combinations(corners, 3)))
     expected = np.mean((abs(triangles) ** 2).sum(1) + abs(triangles.sum(1)) ** 2) / 12

@@ -1,6 +1,7 @@
 import itertools
 from dataclasses import replace
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from jchgen import UserError
 from jchgen.data.dataset import Dataset
 from jchgen.nets.unet import UNet
 from jchgen.site.evaluation import metrics
+from jchgen.site.flow import FlowFamily
 from jchgen.site.training import train
 from jchgen.tasks import load_config
 
@@ -47,11 +49,13 @@ def test_a_channel_depends_only_on_seed_row_and_draw(model, test):
     assert not np.allclose(model.sample(positions, seed=5), whole[:, 0], atol=1e-6)
 
 
-def test_new_counts_do_not_recompile(site_run):
+def test_new_counts_do_not_recompile(site_run, monkeypatch):
     model = jchgen.load(site_run)
+    chex.clear_trace_counter()
+    # Batches of 1, 2, 32, 512 and 8,192.
+    monkeypatch.setattr(FlowFamily, "channels", chex.assert_max_traces(FlowFamily.channels, 5))
     for count in (1, 2, 3, 17, 100, 101, 999, 5000, 5001, 20_000):
         assert len(model.sample(model.draw_positions(count))) == count
-    assert model.sampler._cache_size() <= 5  # batches of 1, 2, 32, 512 and 8,192
 
 
 def test_the_pure_form_works_under_jit_and_vmap(site, model, test):

@@ -66,6 +66,7 @@ def evaluate(
     """Score on `data`; or else on the first run's test split, or on fresh simulated sequences."""
     folders = [locate(run) for run in runs]
     models = [ForecastModel.load(folder) for folder in folders]
+    ways = variants({run: m.takes_steps for run, m in zip(runs, models, strict=True)}, steps)
     history = max(model.config.history for model in models)
     horizon = min(model.config.horizon for model in models)
     sequences = _test_sequences(folders, models[0], data, history + horizon)
@@ -99,7 +100,7 @@ def evaluate(
 
     results = []
     for run, model in zip(runs, models, strict=True):
-        for name, count in variants(run, steps):
+        for name, count in ways[run]:
             too_fast: set[int] = set()
             results.append(
                 score(name, partial(_draws, model, draws, horizon, count, seed, too_fast))

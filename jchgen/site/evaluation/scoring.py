@@ -66,6 +66,7 @@ def evaluate(
 ) -> Evaluation:
     """Score on `data`, or else on the first run's test split."""
     runs = load_runs(folders)
+    ways = variants({run.folder: run.model.takes_steps for run in runs}, steps)
     if data is None:
         if not runs[0].held_out:
             raise UserError(f"{folders[0]} held out no samples. Give test channels with --data.")
@@ -88,7 +89,7 @@ def evaluate(
         scorer = _Scorer(data.info, test, draws, group[0], number)
         real_distances.append(scorer.real_distances)
         for run in group:
-            for name, count in variants(run.folder, steps):
+            for name, count in ways[run.folder]:
                 results.append(scorer.score(name, partial(_draws, run, count, seed)))
         for kind, generate in _baselines(group[0], test["positions"].shape[1], seed):
             name = f"{kind} (samples of {group[0].name})" if len(groups) > 1 else kind

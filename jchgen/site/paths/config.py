@@ -7,21 +7,18 @@ from annotated_types import Ge, Le
 from tyro.conf import Suppress
 
 from jchgen.base.settings import Count
-from jchgen.training.config import TrainConfig
+from jchgen.site.config import SiteConfig
 
 
 @dataclass(frozen=True)
 class PathNet:
-    kind: Suppress[Literal["paths"]] = field(default="paths", kw_only=True)
-
     width: Count = 32
     """Features per layer."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class PathConfig(TrainConfig):
-    task = "site"
-
+class PathConfig(SiteConfig):
+    kind: Suppress[Literal["paths"]] = "paths"
     network: PathNet = field(default_factory=PathNet)
     paths: Annotated[int, Ge(1), Le(64)] = 8
     """Plane waves that each training channel is split into. The rest of it is kept whole."""

@@ -1,0 +1,86 @@
+"""What a family of site models must do, and what each has: the site and the map of its users."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import chex
+import jax
+from jaxtyping import Array, Complex, Float, Key
+from pydantic import TypeAdapter
+
+from jchgen.data.npz import read_arrays
+from jchgen.data.pipeline import Feed, Index
+from jchgen.data.split import Rows
+from jchgen.inference.batching import draw_key
+from jchgen.inference.family import Batch, Family
+from jchgen.radio.antenna_order import to_order
+from jchgen.radio.panels import Site
+from jchgen.site.site_map import SiteMap
+from jchgen.training.run_folder import write_arrays
+from jchgen.training.step import Objective
+
+MAP_FILE = "site_map.npz"
+
+Channels = Complex[Array, "batch ue bs"]
+Local = Float[Array, "batch 3"]
+"""Metres from the site map's origin."""
+
+
+class Settings(NamedTuple):
+    steps: int | None
+    antenna_order: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SiteFamily(Family):
+    site: Site
+    site_map: SiteMap
+    tables: Any = ()
+    """Arrays of a family's own, which its `fit`, `write` and `read` then add."""
+
+    @classmethod
+    def fit(cls, config: Any, index: Index, rows: Rows) -> Self:
+        """What the training `rows` settle before any gradient. It writes nothing."""
+        site = index.dataset.info
+        return cls(config, site, SiteMap.fit(site, map(index.read, index.by_block(rows))))
+
+    def write(self, run: Path) -> None:
+        """After a family's own files: a run that has the map has them all."""
+        write_arrays(run / MAP_FILE, self.site_map._asdict())
+
+    @classmethod
+    def read(cls, config: Any, data: dict[str, Any], run: Path) -> Self:
+        site = TypeAdapter(Site).validate_python(data["site"])
+        return cls(config, site, SiteMap(**read_arrays(run / MAP_FILE, SiteMap._fields)))
+
+    @property
+    def fitted(self) -> Any:
+        return self.tables, self.site_map
+
+    @property
+    @abstractmethod
+    def activations(self) -> int:
+        """Values per channel in the widest layer."""
+
+    @abstractmethod
+    def objective(self, index: Index, rows: Rows) -> tuple[Objective, Feed, int]:
+        """The objective on the training `rows`, its feed, and the examples in a pass."""
+
+    @abstractmethod
+    def channels(
+        self, weights: Any, keys: Key[Array, " batch"], local: Local, steps: Any
+    ) -> Channels:
+        """One for each key, at the data's scale and in our antenna order."""
+
+    def sample(
+        self, weights: Any, keys: Key[Array, " batch"], local: Local, settings: Settings
+    ) -> Channels:
+        channels = self.channels(weights, keys, local, settings.steps)
+        chex.assert_shape(channels, (len(local), *self.site.channel_shape))
+        return to_order(self.site, channels, settings.antenna_order)
+
+    def outputs(self, weights: Any, seed: Array, batch: Batch, settings: Settings) -> Channels:
+        keys = jax.vmap(draw_key, (None, 0, 0))(seed, batch.row, batch.draw)
+        return self.sample(weights, keys, batch.inputs, settings)
