@@ -15,8 +15,8 @@ import jchgen
 from jchgen.forecast.evaluation import metrics as forecast_metrics
 from jchgen.importers.opening import read_positions
 from jchgen.radio.antenna_order import from_order, to_order
+from jchgen.radio.extraction import extract
 from jchgen.radio.panels import Panel, Site
-from jchgen.radio.paths import extract
 from jchgen.site.evaluation import metrics as site_metrics
 
 RELEASED = Path(__file__).parent / "released/format2"

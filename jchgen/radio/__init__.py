@@ -1,1 +1,1 @@
-"""Panels, steering vectors and beamspace. Each function takes NumPy or JAX arrays."""
+"""Panels, paths and their response, the paths within a channel, and beamspace."""

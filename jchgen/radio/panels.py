@@ -1,6 +1,7 @@
 """Antenna panels, and the site that they serve."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -40,6 +41,17 @@ class Panel:
         return np.stack([np.zeros(self.size), y * self.spacing[1], z * self.spacing[0]], axis=-1)
 
 
+class Panels(NamedTuple):
+    """The two ends of a link, in the order of a channel's axes."""
+
+    ue: Panel
+    bs: Panel
+
+    @property
+    def grid(self) -> tuple[int, int, int, int]:
+        return self.ue.columns, self.ue.rows, self.bs.columns, self.bs.rows
+
+
 @dataclass(frozen=True)
 class Site:
     """What all channels of a dataset share. UE panels are not rotated."""
@@ -54,6 +66,10 @@ class Site:
     """The user's, which outputs return to. Within jchgen, channels are always in ours."""
 
     @property
+    def panels(self) -> Panels:
+        return Panels(self.ue_panel, self.bs_panel)
+
+    @property
     def channel_shape(self) -> tuple[int, int]:
         return self.ue_panel.size, self.bs_panel.size
 
@@ -63,9 +79,10 @@ class Site:
         ue, bs = self.ue_panel, self.bs_panel
         return ue.polarisations, ue.rows * ue.columns, bs.polarisations, bs.rows * bs.columns
 
-    def bs_offsets(self) -> Float[np.ndarray, "antennas 3"]:
-        """The BS antennas' places in the scene's axes, in wavelengths."""
+    def in_bs_axes(self, vectors: Float[Any, "*batch 3"]) -> Float[Any, "*batch 3"]:
+        """From the scene's axes to those of the BS's panel, which faces its own +x."""
         from scipy.spatial.transform import Rotation  # slow to import, and `--help` needs Site
 
-        rotation = Rotation.from_euler("ZYX", self.bs_orientation_deg, degrees=True)
-        return rotation.apply(self.bs_panel.offsets())
+        rotation = Rotation.from_euler("ZYX", self.bs_orientation_deg, degrees=True).as_matrix()
+        # Not a matrix product, which a GPU would round to TF32.
+        return sum(vectors[..., axis, None] * rotation[axis] for axis in range(3))

@@ -1,135 +1,183 @@
-"""A channel as a sum of plane waves.
+"""A channel is a sum of paths, and `response` makes that sum, in NumPy or in JAX.
 
-A wave's four frequencies are its phase steps, in radians, from one antenna to the next along the
-UE's columns and rows and the BS's columns and rows. They need no geometry, and repeat every 2π.
+Signs are Sionna's. A path of delay τ, Doppler shift ν and direction d at a panel contributes
+exp(2πj·(ν·t − f·τ + d·r)) at the time t, the offset f and the antenna that is r wavelengths from
+the panel's centre.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Complex, Float
-from scipy import fft
 
-from jchgen.base.console import progress
-from jchgen.base.threads import CORES, in_threads
-from jchgen.radio.panels import Site
+from jchgen.radio.panels import Panel, Panels
 
-OVERSAMPLING = 2
-NEWTON_STEPS = 2
-STRONG_PATHS = 5
-LARGEST_STEP = 0.3
-VALUES_PER_PASS = 2**17
+# Longer rows of evenly spaced phases are made as products, which saves most of their sines.
+MOST_PLAIN_PHASES = 8
+MOST_UNROLLED_PATHS = 64
 
 
 class Paths(NamedTuple):
-    frequencies: Float[np.ndarray, "n paths 4"]
-    amplitudes: Complex[np.ndarray, "n paths pairs"]
-    """For each pair of polarisations. The strongest path comes first."""
-    rest: Complex[np.ndarray, "n pairs ue_places bs_places"]
+    """A direction points away from its panel, in the panel's own axes.
+
+    A panel sees only y and z of it. Where no more is known, x is 0.
+    """
+
+    gains: Complex[Any, "*batch paths ue_polarisations bs_polarisations"]
+    """At the carrier and the time 0, between the panels' centres."""
+    arrivals: Float[Any, "*batch paths 3"]
+    departures: Float[Any, "*batch paths 3"]
+    delays_s: Float[Any, "*batch taps"] | None = None
+    """One for each path, or for each of equal runs of them, like the rays of a cluster."""
+    dopplers_hz: Float[Any, "*batch paths"] | None = None
+
+    @classmethod
+    def seen_at(
+        cls,
+        frequencies: Float[Any, "*batch paths 4"],
+        gains: Complex[Any, "*batch paths pairs"],
+        panels: Panels,
+    ) -> "Paths":
+        """The paths that have these `spatial_frequencies`."""
+        xp, (ue, bs) = frequencies.__array_namespace__(), panels
+        ue_y, ue_z, bs_y, bs_z = (frequencies[..., n] / x for n, x in enumerate(_steps(panels)))
+        unseen = xp.zeros_like(ue_y)
+        return cls(
+            gains.reshape(*gains.shape[:-1], ue.polarisations, bs.polarisations),
+            xp.stack([unseen, ue_y, ue_z], axis=-1),
+            xp.stack([unseen, bs_y, bs_z], axis=-1),
+        )
+
+    def spatial_frequencies(self, panels: Panels) -> Float[Any, "*batch paths 4"]:
+        """Radians from one antenna to the next, along the UE's columns and rows, then the BS's."""
+        cosines = [end[..., axis] for end in (self.arrivals, self.departures) for axis in (1, 2)]
+        each = [cosine * step for cosine, step in zip(cosines, _steps(panels), strict=True)]
+        return self.gains.__array_namespace__().stack(each, axis=-1)
 
 
-def grid(site: Site) -> tuple[int, int, int, int]:
-    return site.ue_panel.columns, site.ue_panel.rows, site.bs_panel.columns, site.bs_panel.rows
+def response(
+    paths: Paths,
+    panels: Panels,
+    subcarriers_hz: Float[Any, " subcarriers"] | None = None,
+    times_s: Float[Any, " times"] | None = None,
+) -> Complex[Any, "..."]:
+    """The channel, as [*batch, times, ue, bs, subcarriers]. Subcarriers count from the carrier.
+
+    Without subcarriers it is at the carrier, and without times at the time 0. It then lacks that
+    axis, and the paths need no delays or no Doppler shifts. The result is of the paths' library
+    and precision. Evenly spaced subcarriers and times are fastest as NumPy arrays.
+    """
+    *batch, count = paths.arrivals.shape[:-1]
+    if count == 1:  # XLA fuses a lone path into its consumer, where products of lines are slow
+        ue, bs = map(_plane_wave, panels, (paths.arrivals, paths.departures))
+    else:
+        ue, bs = steering_vectors(panels, paths.spatial_frequencies(panels))
+    shape = [panel.size for panel in panels]
+    # A path's channel is the outer product of `bs` and all of its other factors.
+    others = _flat(paths.gains[..., :, None, :] * ue[..., None, :, None], 3)
+    if times_s is not None:
+        assert paths.dopplers_hz is not None
+        others = _outer(_phasors(2 * np.pi * paths.dopplers_hz, times_s), others)
+        shape.insert(0, len(times_s))
+    if subcarriers_hz is None:
+        return _sum_over_paths(others, bs).reshape(*batch, *shape)
+    assert paths.delays_s is not None
+    taps = paths.delays_s.shape[-1]
+    others, bs = (x.reshape(*batch, taps, count // (taps or 1), x.shape[-1]) for x in (others, bs))
+    by_tap = _flat(_product(others.mT, bs), 2).mT
+    return frequency_response(by_tap, paths.delays_s, subcarriers_hz).reshape(
+        *batch, *shape, len(subcarriers_hz)
+    )
 
 
-def apertures(site: Site) -> Float[np.ndarray, " 4"]:
-    """Two waves whose frequencies differ by the inverse of these are about to be told apart."""
-    return np.sqrt((np.array(grid(site)) ** 2 - 1) / 12)
+def frequency_response(
+    gains: Complex[Any, "*batch entries taps"],
+    delays_s: Float[Any, "*batch taps"],
+    subcarriers_hz: Float[Any, " subcarriers"],
+) -> Complex[Any, "*batch entries subcarriers"]:
+    """The last step of `response`, for taps that are known at each antenna: Sionna's (a, tau)."""
+    return _product(gains, _phasors(-2 * np.pi * delays_s, subcarriers_hz).astype(gains.dtype))
 
 
-def wrapped(angles: Any) -> Any:
-    return (angles + np.pi) % (2 * np.pi) - np.pi
-
-
-def responses(
-    site: Site, frequencies: Float[Any, "*batch 4"]
+def steering_vectors(
+    panels: Panels, frequencies: Float[Any, "*batch 4"]
 ) -> tuple[Complex[Any, "*batch ue_places"], Complex[Any, "*batch bs_places"]]:
-    """Of both panels, with the phase 0 at their centres."""
-    xp = frequencies.__array_namespace__()
-    lines = []
-    for axis, count in enumerate(grid(site)):
-        places = (np.arange(count) - (count - 1) / 2).astype(np.float32)
-        phase = frequencies[..., axis, None] * places
-        lines.append(xp.cos(phase) + 1j * xp.sin(phase))
-    ue, bs = (
-        (columns[..., :, None] * rows[..., None, :]).reshape(*frequencies.shape[:-1], -1)
-        for columns, rows in (lines[:2], lines[2:])
-    )
-    return ue, bs
+    """Of both panels for these spatial frequencies, with the phase 0 at their centres."""
+    lines = [
+        _phasors(frequencies[..., axis], np.arange(count) - (count - 1) / 2)
+        for axis, count in enumerate(panels.grid)
+    ]
+    return _outer(*lines[:2]), _outer(*lines[2:])
 
 
-def by_pair(site: Site, channels: Complex[Any, "n ue bs"]) -> Complex[Any, "n pairs places other"]:
-    _, ue, _, bs = site.by_polarisation
-    return (
-        channels.reshape(-1, *site.by_polarisation)
-        .swapaxes(2, 3)
-        .reshape(len(channels), -1, ue, bs)
-    )
+def _steps(panels: Panels) -> list[float]:
+    """The spatial frequencies of a unit direction cosine. Rows count downward."""
+    return [2 * np.pi * x for panel in panels for x in (panel.spacing[1], -panel.spacing[0])]
 
 
-def from_pairs(site: Site, pairs: Complex[Any, "n pairs places other"]) -> Complex[Any, "n ue bs"]:
-    ue_polarisations, ue, bs_polarisations, bs = site.by_polarisation
-    split = pairs.reshape(-1, ue_polarisations, bs_polarisations, ue, bs)
-    return split.swapaxes(2, 3).reshape(-1, *site.channel_shape)
+def _plane_wave(panel: Panel, direction: Float[Any, "*batch 3"]) -> Complex[Any, "*batch places"]:
+    _, y, z = 2 * np.pi * panel.offsets()[: panel.rows * panel.columns].T
+    return _phasor(_outer_phases(direction[..., 1], y) + _outer_phases(direction[..., 2], z))
 
 
-def extract(site: Site, channels: Complex[np.ndarray, "n ue bs"], count: int) -> Paths:
-    """Matching pursuit off the grid, on each channel at unit mean power. The parts sum to it."""
-    passes = np.array_split(channels, -(-channels.size // VALUES_PER_PASS))
-    parts = []
-    with progress("finding paths", len(channels)) as bar:
-        for part in in_threads(
-            lambda some: _extract(site, some, count), filter(len, passes), CORES
-        ):
-            parts.append(part)
-            bar.advance(len(part.rest))
-    return Paths(*(np.concatenate(each) for each in zip(*parts, strict=True)))
+def _phasors(
+    rates: Float[Any, "*batch"], points: Float[Any, " points"]
+) -> Complex[Any, "*batch points"]:
+    """exp(j·rate·point), in the precision of `rates`."""
+    known = isinstance(points, np.ndarray) and len(points) > MOST_PLAIN_PHASES
+    if not known or np.ptp(np.diff(points)) > 1e-12 * np.ptp(points):
+        return _phasor(_outer_phases(rates, points))
+    side = math.ceil(len(points) ** 0.5)
+    factors = [
+        _phasor(_outer_phases(rates, x)) for x in (points[::side], points[:side] - points[0])
+    ]
+    if rates.__array_namespace__() is not np:
+        from jax.lax import optimization_barrier
+
+        factors = optimization_barrier(factors)  # or fusion computes them anew for each product
+    return _outer(*factors)[..., : len(points)]
 
 
-def _extract(site: Site, channels: Complex[np.ndarray, "n ue bs"], count: int) -> Paths:
-    exact = channels.astype(np.complex128)
-    exact /= np.sqrt((abs(exact) ** 2).mean(axis=(1, 2), keepdims=True))
-    shaped = by_pair(site, exact.astype(np.complex64))
-    users, pairs = shaped.shape[:2]
-    rest, shape = shaped.reshape(users, pairs, -1), grid(site)
-    offsets = np.indices(shape).reshape(4, -1).T - (np.array(shape) - 1) / 2
-    # The mean, and the slope along each axis.
-    moments = np.column_stack([np.ones(len(offsets)), offsets]).astype(np.complex64) / len(offsets)
-    curvature = np.maximum(apertures(site) ** 2, 1e-9)
-    frequencies = np.zeros((count, users, 4), np.float32)
-    amplitudes = np.zeros((count, users, pairs), np.complex64)
+def _outer_phases(rates: Any, points: Any) -> Any:
+    return rates[..., None] * points.astype(rates.dtype).reshape((1,) * rates.ndim + (-1,))
 
-    def wave(path: int) -> Complex[np.ndarray, "n 1 entries"]:
-        ue, bs = responses(site, frequencies[path])
-        return (ue[:, :, None] * bs[:, None]).reshape(users, 1, -1)
 
-    def take_out(path: int, signal: np.ndarray) -> np.ndarray:
-        for _ in range(NEWTON_STEPS):
-            sums = ((signal * wave(path).conj()).reshape(users * pairs, -1) @ moments).reshape(
-                users, pairs, 5
-            )
-            slope = (sums[..., :1].conj() * sums[..., 1:]).imag.sum(axis=1)
-            power = (abs(sums[..., :1]) ** 2).sum(axis=1) + 1e-20
-            frequencies[path] += np.clip(slope / power / curvature, -LARGEST_STEP, LARGEST_STEP)
-        frequencies[path] = wrapped(frequencies[path])
-        amplitudes[path] = (signal * (found := wave(path)).conj()).mean(axis=-1)
-        return signal - amplitudes[path, ..., None] * found
+def _phasor(phases: Any) -> Any:
+    xp = phases.__array_namespace__()
+    return xp.cos(phases) + 1j * xp.sin(phases)  # XLA does not vectorise a complex exp
 
-    def refine(paths: int, signal: np.ndarray) -> np.ndarray:
-        for path in range(paths):
-            signal = take_out(path, signal + amplitudes[path, ..., None] * wave(path))
-        return signal
 
-    fine = [OVERSAMPLING * n if n > 1 else 1 for n in shape]
-    for path in range(count):
-        power = (abs(fft.fftn(rest.reshape(users, pairs, *shape), fine)) ** 2).sum(axis=1)
-        peak = np.unravel_index(power.reshape(users, -1).argmax(axis=1), fine)
-        frequencies[path] = 2 * np.pi * np.stack(peak, axis=-1) / fine
-        rest = take_out(path, rest)
-        # Or the next path would be spent on the error that these have from disturbing each other.
-        if path < STRONG_PATHS or path == count - 1:
-            rest = refine(path + 1, rest)
+def _sum_over_paths(
+    left: Complex[Any, "*batch paths m"], right: Complex[Any, "*batch paths n"]
+) -> Complex[Any, "*batch m n"]:
+    if isinstance(left, np.ndarray) or not 0 < left.shape[-2] <= MOST_UNROLLED_PATHS:
+        return _product(left.mT, right)
+    from jax import lax
 
-    order = np.argsort(-(abs(amplitudes) ** 2).sum(axis=-1), axis=0)[..., None]
-    ranked = (np.take_along_axis(x, order, 0).swapaxes(0, 1) for x in (frequencies, amplitudes))
-    return Paths(*ranked, rest.reshape(shaped.shape))  # type: ignore[call-arg]
+    # In real parts, and path by path: XLA vectorises neither complex nor tiny matrix products.
+    parts = left.real, left.imag, right.real, right.imag
+    real = imag = 0
+    for path in range(left.shape[-2]):
+        a, b = (x[..., path, :, None] for x in parts[:2])
+        c, d = (x[..., path, None, :] for x in parts[2:])
+        real += a * c - b * d
+        imag += a * d + b * c
+    return lax.complex(real, imag)
+
+
+def _product(left: Any, right: Any) -> Any:
+    """The matrix product, which a GPU must not round to TF32."""
+    if left.shape[-1] == 1:
+        return left * right
+    xp = left.__array_namespace__()
+    return left @ right if xp is np else xp.matmul(left, right, precision="highest")
+
+
+def _outer(slow: Any, fast: Any) -> Any:
+    return _flat(slow[..., :, None] * fast[..., None, :], 2)
+
+
+def _flat(values: Any, axes: int) -> Any:
+    """With its last `axes` as one."""
+    return values.reshape(*values.shape[:-axes], math.prod(values.shape[-axes:]))

@@ -1,33 +1,23 @@
-"""Plane waves across the panels, with Sionna's signs."""
+"""The direct path from the BS to a user, along which channels are steered."""
 
 from typing import Any
 
-import numpy as np
 from jaxtyping import Bool, Complex, Float
 
 from jchgen.radio.panels import Site
+from jchgen.radio.paths import Paths, response
 
 # A channel counts as dominated by its direct path when that holds this share of its power.
 DOMINANT_SHARE = 0.4
 
 
-def steering_vector(
-    offsets: Float[np.ndarray, "antennas 3"], direction: Float[Any, "*batch 3"]
-) -> Complex[Any, "*batch antennas"]:
-    """The response to a path that leaves along, or arrives from, the unit vector `direction`."""
-    xp = direction.__array_namespace__()
-    # Not a matrix product, which a GPU would round to TF32.
-    phase = 2 * np.pi * sum(direction[..., axis, None] * offsets[:, axis] for axis in range(3))
-    return xp.cos(phase) + 1j * xp.sin(phase)
-
-
 def direct_path(site: Site, from_bs: Float[Any, "*batch 3"]) -> Complex[Any, "*batch ue bs"]:
     """The unit-modulus channel of the straight line to a user at the offset `from_bs`."""
     xp = from_bs.__array_namespace__()
-    direction = from_bs / xp.maximum(xp.linalg.norm(from_bs, axis=-1, keepdims=True), 1e-9)
-    at_ue = steering_vector(site.ue_panel.offsets(), -direction)
-    at_bs = steering_vector(site.bs_offsets(), direction)
-    return at_ue[..., :, None] * at_bs[..., None, :]
+    length = xp.maximum(xp.linalg.norm(from_bs, axis=-1, keepdims=True), 1e-9)
+    direction = (from_bs / length)[..., None, :]
+    gains = xp.ones((*direction.shape[:-1], *site.by_polarisation[::2]), complex)
+    return response(Paths(gains, -direction, site.in_bs_axes(direction)), site.panels)
 
 
 def is_dominated(

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float, PRNGKeyArray
 
+from jchgen.radio.paths import Paths, response
 from jchgen.simulate.link import Link
 
 PROFILES = "ABCDE"
@@ -55,43 +56,46 @@ def sequence(
     key: PRNGKeyArray, clusters: Clusters, link: Link, frames: int, speed_scale: float | Array = 1.0
 ) -> Complex[Array, "frames antennas subcarriers"]:
     """One realisation, with an expected power of 1."""
+    paths = _rays(key, clusters, link, speed_scale)
+    return response(paths, link.panels, link.frequencies(), link.times(frames))[:, 0]
+
+
+def _rays(key: PRNGKeyArray, clusters: Clusters, link: Link, speed_scale: float | Array) -> Paths:
     motion_key, coupling_key, phase_key = jax.random.split(key, 3)
     speed, heading, climb, delay_spread = jax.random.uniform(motion_key, (4,))
-    doppler = _within(link.speed_kmh, speed) * speed_scale * link.doppler_per_kmh
-    heading, climb = 2 * np.pi * heading, np.pi * climb  # as Sionna draws a direction
+    speed_kmh = _within(link.speed_kmh, speed) * speed_scale
+    motion = _direction(2 * np.pi * heading, np.pi * climb)  # as Sionna draws one
 
     # Each of a cluster's four angles meets the ray offsets in its own random order.
     offsets = jnp.broadcast_to(RAY_OFFSETS, (CLUSTERS, 4, len(RAY_OFFSETS)))
     offsets = jax.random.permutation(coupling_key, offsets, axis=2, independent=True)
     rays = jnp.radians(clusters.angles[..., None] + clusters.spreads[..., None] * offsets)
-    aod, aoa, zod, zoa = rays.swapaxes(0, 1)
-    toward = jnp.sin(zoa) * jnp.sin(climb) * jnp.cos(aoa - heading) + jnp.cos(zoa) * jnp.cos(climb)
+    aod, aoa, zod, zoa = rays.swapaxes(0, 1).reshape(4, -1)
+    arrivals, departures = _direction(aoa, zoa), _direction(aod, zod)
+    toward = sum(arrivals[:, axis] * motion[axis] for axis in range(3))
 
     specular = ~clusters.spreads.any(axis=1, keepdims=True)
     share = jnp.where(specular, jnp.arange(len(RAY_OFFSETS))[None] == 0, 1 / len(RAY_OFFSETS))
     amplitude = jnp.sqrt(share * (clusters.power / clusters.power.sum())[:, None])
-    gain = amplitude * _turn(jax.random.uniform(phase_key, amplitude.shape))
-
-    over_time = gain[..., None] * _powers(doppler * toward, frames)
-    over_array = _powers(0.5 * jnp.sin(zod) * jnp.sin(aod), link.antennas)
-    delay_s = clusters.delay * _within(link.delay_spread_ns, delay_spread) * 1e-9
-    over_band = _turn(-delay_s[:, None] * link.frequencies()[None])
-    taps = jnp.einsum("crt,cra->tac", over_time, over_array, precision="highest")
-    return jnp.matmul(taps, over_band, precision="highest")
+    # A ray's phase is drawn at the first antenna.
+    to_centre = (link.antennas - 1) / 4 * departures[:, 1]
+    phase = 2 * np.pi * (jax.random.uniform(phase_key, amplitude.shape).ravel() + to_centre)
+    gains = amplitude.ravel() * jax.lax.complex(jnp.cos(phase), jnp.sin(phase))
+    return Paths(
+        gains[:, None, None],
+        arrivals,
+        departures,
+        delays_s=clusters.delay * _within(link.delay_spread_ns, delay_spread) * 1e-9,
+        dopplers_hz=speed_kmh * link.doppler_hz_per_kmh * toward,
+    )
 
 
 def _within(bounds: tuple[float, float], share: Array) -> Array:
     return bounds[0] + share * (bounds[1] - bounds[0])
 
 
-def _turn(cycles: Array) -> Array:
-    return jax.lax.complex(jnp.cos(2 * np.pi * cycles), jnp.sin(2 * np.pi * cycles))
-
-
-def _powers(cycles: Float[Array, "clusters rays"], count: int) -> Complex[Array, "clusters rays n"]:
-    """exp(2πj·cycles·n) as a product of a coarse and a fine factor, which saves most sines."""
-    side = int(np.ceil(np.sqrt(count)))
-    steps = np.arange(side)[None, None]
-    factors = _turn(cycles[..., None] * steps * side), _turn(cycles[..., None] * steps)
-    coarse, fine = jax.lax.optimization_barrier(factors)  # or fusion computes them per product
-    return (coarse[..., :, None] * fine[..., None, :]).reshape(*cycles.shape, -1)[..., :count]
+def _direction(
+    azimuth: Float[Array, "*rays"], zenith: Float[Array, "*rays"]
+) -> Float[Array, "*rays 3"]:
+    level = jnp.sin(zenith)
+    return jnp.stack([level * jnp.cos(azimuth), level * jnp.sin(azimuth), jnp.cos(zenith)], axis=-1)

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, NonNegative, Positive
+from jchgen.radio.panels import Panel, Panels
 
 KMH = 1 / 3.6
 Size = Annotated[int, Ge(1), Le(4096)]
@@ -35,6 +36,14 @@ class Link:
     delay_spread_ns: tuple[Positive, Positive] = (50.0, 400.0)
     """Range of CDL's RMS delay spread in nanoseconds."""
 
+    @property
+    def panels(self) -> Panels:
+        return Panels(Panel(1, 1), Panel(1, self.antennas))
+
+    def times(self, frames: int) -> Float[np.ndarray, " frames"]:
+        """In seconds."""
+        return np.arange(frames) * self.frame_period_s
+
     def frequencies(self) -> Float[np.ndarray, " subcarriers"]:
         """In Hz, relative to the carrier."""
         if self.subcarriers > self.band_subcarriers:
@@ -47,6 +56,10 @@ class Link:
         return self.speed_kmh[0] * KMH, self.speed_kmh[1] * KMH
 
     @property
+    def doppler_hz_per_kmh(self) -> float:
+        return KMH * self.carrier_hz / 299_792_458
+
+    @property
     def doppler_per_kmh(self) -> float:
         """In cycles per frame."""
-        return KMH * self.carrier_hz / 299_792_458 * self.frame_period_s
+        return self.doppler_hz_per_kmh * self.frame_period_s

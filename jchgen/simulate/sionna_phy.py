@@ -10,6 +10,7 @@ from jaxtyping import Bool, Complex, Float
 
 from jchgen.base.errors import UserError, install_command
 from jchgen.radio.panels import Panel, Site
+from jchgen.radio.paths import frequency_response
 from jchgen.simulate.link import Link
 
 try:
@@ -43,10 +44,10 @@ def sequences(
             gains, delays = _cdl(model, link)(size, frames, 1 / link.frame_period_s)
             # Sionna has one delay spread per call, and delays are proportional to it.
             delays = delays.numpy() * rng.uniform(*link.delay_spread_ns, (size, 1, 1, 1))
-        over_band = np.exp(-2j * np.pi * np.array(delays)[:, 0, 0, :, None] * link.frequencies())
-        taps = gains.numpy()[:, 0, 0, 0].transpose(0, 3, 1, 2)
-        parts.append(taps @ over_band[:, None].astype(np.complex64))
-    return np.concatenate(parts)
+        # Sionna has summed each cluster's rays at every antenna and frame.
+        taps = gains.numpy()[:, 0, 0, 0].transpose(0, 3, 1, 2).reshape(size, -1, gains.shape[-2])
+        parts.append(frequency_response(taps, np.array(delays, float)[:, 0, 0], link.frequencies()))
+    return np.concatenate(parts).reshape(count, frames, link.antennas, -1)
 
 
 def site_channels(

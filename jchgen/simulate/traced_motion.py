@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from jaxtyping import Complex
 
-from jchgen.radio.steering import steering_vector
+from jchgen.radio.paths import response
 from jchgen.simulate.link import Link
 from jchgen.simulate.scenario import Scenario
 from jchgen.simulate.scene import Scene
@@ -19,21 +19,18 @@ def sequences(
 ) -> Complex[np.ndarray, "count frames antennas subcarriers"]:
     """As in Sionna's own time evolution, paths keep their directions and turn at their Doppler."""
     scenario, scene, tracer = _city(link)
-    bs_offsets = scenario.site.bs_offsets()
     csi: list[np.ndarray] = []
     while len(csi) < count:
         places = rng.uniform(-scenario.radius, scenario.radius, (tracer.batch_size, 2))
         positions = scene.above_ground(places + scenario.bs_position[:2], scenario.height)
         for paths in tracer.paths(positions):
-            if not len(paths.gain):
+            if not len(paths.gains):
                 continue
             heading = rng.uniform(0, 2 * np.pi)
-            toward = paths.arrival[:, :2] @ [np.cos(heading), np.sin(heading)]
-            doppler = rng.uniform(*link.speed_kmh) * link.doppler_per_kmh * toward
-            over_time = paths.gain * np.exp(2j * np.pi * np.outer(np.arange(frames), doppler))
-            over_array = steering_vector(bs_offsets, paths.departure).T
-            over_band = np.exp(-2j * np.pi * np.outer(paths.delay_s, link.frequencies()))
-            csi.append((over_time[:, None] * over_array) @ over_band)
+            toward = paths.arrivals[:, :2] @ [np.cos(heading), np.sin(heading)]
+            dopplers = rng.uniform(*link.speed_kmh) * link.doppler_hz_per_kmh * toward
+            moving = paths._replace(dopplers_hz=dopplers)
+            csi.append(response(moving, link.panels, link.frequencies(), link.times(frames))[:, 0])
     return np.array(csi[:count], np.complex64)
 
 

@@ -1,4 +1,4 @@
-"""Narrowband channels from Sionna RT, with the rays shot once for all users.
+"""Paths from Sionna RT, with the rays shot once for all users.
 
 Sionna's `PathSolver` has three stages: rays from the BS find chains of surfaces and edges, the
 image method fits each chain to a receiver, and the field calculator weighs the valid paths. It
@@ -7,14 +7,15 @@ shared hash table. Chains depend on the BS alone, so here they are found once an
 user. That is much faster, and a user's channel cannot depend on the other users.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Complex, Float, Integer
+from jaxtyping import Bool, Complex, Float
 from scipy.spatial import KDTree
 
 from jchgen.base.errors import UserError
-from jchgen.radio.steering import steering_vector
+from jchgen.data.dataset import Columns, concatenate, take
+from jchgen.radio.paths import Paths, response
 from jchgen.simulate.scenario import Scenario
 from jchgen.simulate.scene import Scene, as_points
 from jchgen.simulate.sionna_rt import dr, mi, rt
@@ -25,19 +26,13 @@ HASH_SLOTS = 2**25
 PAIRS_PER_BATCH = 1_000_000
 MAX_USERS_PER_BATCH = 1024
 
-
-class Paths(NamedTuple):
-    user: Integer[np.ndarray, " paths"]
-    gain: Complex[np.ndarray, " paths"]
-    delay_s: Float[np.ndarray, " paths"]
-    departure: Float[np.ndarray, "paths 3"]
-    arrival: Float[np.ndarray, "paths 3"]
-
-    def select(self, keep: np.ndarray | slice) -> "Paths":
-        return Paths(*(column[keep] for column in self))
-
-
-NO_PATHS = Paths(np.empty(0, int), np.empty(0), np.empty(0), np.empty((0, 3)), np.empty((0, 3)))
+NO_PATHS = {
+    "user": np.empty(0, int),
+    "gain": np.empty(0, complex),
+    "delay_s": np.empty(0),
+    "arrival": np.empty((0, 3)),
+    "departure": np.empty((0, 3)),
+}
 
 
 class _Unobstructed:
@@ -77,29 +72,26 @@ class Tracer:
 
     def channels(self, positions: Float[np.ndarray, "n 3"]) -> Complex[np.ndarray, "n ue bs"]:
         """The sum over paths at the carrier (eq. 1 of the site paper); zero without a path."""
-        site = self._scenario.site
-        ue_offsets, bs_offsets = site.ue_panel.offsets(), site.bs_offsets()
-        channels = [
-            (steering_vector(ue_offsets, paths.arrival).T * paths.gain)
-            @ steering_vector(bs_offsets, paths.departure)
-            for paths in self.paths(positions)
-        ]
-        return np.array(channels, np.complex64)
+        panels = self._scenario.site.panels
+        return np.array([response(paths, panels) for paths in self.paths(positions)], np.complex64)
 
     def paths(self, positions: Float[np.ndarray, "n 3"]) -> list[Paths]:
-        """Each user's, with their gains at baseband."""
+        """Those of the user at each position, which is in metres."""
         # Dr.Jit compiles its kernels anew for each number of users.
         padded = np.resize(positions, (max(self.batch_size, len(positions)), 3))
         users = as_points(padded)
         kinds = (self._search(users, 0, len(padded)), self._fit_chains(users))
         found = [self._weigh(kind, users) for kind in kinds if kind.buffer_size]
-        paths = _distinct(Paths(*map(np.concatenate, zip(NO_PATHS, *found, strict=True))))
-        delay = np.exp(-2j * np.pi * self._scenario.carrier_hz * paths.delay_s)
-        paths = paths._replace(gain=paths.gain * delay).select(
-            np.argsort(paths.user, kind="stable")
-        )
-        bounds = np.searchsorted(paths.user, np.arange(len(positions) + 1))
-        return [paths.select(own) for own in map(slice, bounds[:-1], bounds[1:])]
+        table = _distinct(concatenate([NO_PATHS, *found]))
+        table = take(table, np.argsort(table["user"], kind="stable"))
+        delays = table["delay_s"]
+        gains = table["gain"] * np.exp(-2j * np.pi * self._scenario.carrier_hz * delays)
+        departures = self._scenario.site.in_bs_axes(table["departure"])
+        bounds = np.searchsorted(table["user"], np.arange(len(positions) + 1))
+        return [
+            Paths(gains[own, None, None], table["arrival"][own], departures[own], delays[own])
+            for own in map(slice, bounds[:-1], bounds[1:])
+        ]
 
     def _search(self, users: Any, depth: int, most_paths: int) -> Any:
         """The direct paths to `users` at depth 0; otherwise the chains, which suit any user."""
@@ -141,7 +133,7 @@ class Tracer:
         paths.discard_invalid()
         return paths
 
-    def _weigh(self, paths: Any, users: Any) -> Paths:
+    def _weigh(self, paths: Any, users: Any) -> Columns:
         scenario = self._scenario
         antenna = rt.PlanarArray(num_rows=1, num_cols=1, pattern="iso", polarization="V")
         paths = rt.path_solvers.field_calculator.FieldCalculator()(
@@ -158,31 +150,31 @@ class Tracer:
         )
         paths.schedule()
         gain = np.array(paths.a[0][0].real) + 1j * np.array(paths.a[0][0].imag)
-        return Paths(
-            user=np.array(paths.target_indices),
-            gain=np.where(np.array(paths.valid), gain, 0).astype(np.complex128),
-            delay_s=np.array(paths.tau, np.float64),
-            departure=np.array(paths.k_tx, np.float64).T,
-            arrival=np.array(paths.k_rx, np.float64).T,
-        )
+        return {
+            "user": np.array(paths.target_indices),
+            "gain": np.where(np.array(paths.valid), gain, 0),
+            "delay_s": np.array(paths.tau, np.float64),
+            "arrival": np.array(paths.k_rx, np.float64).T,
+            "departure": np.array(paths.k_tx, np.float64).T,
+        }
 
 
-def _distinct(paths: Paths) -> Paths:
+def _distinct(paths: Columns) -> Columns:
     """Drop empty and repeated paths.
 
     Sionna tells planes apart by a rounded hash, so two triangles of one wall can give two chains,
     and then one reflection at twice its amplitude.
     """
-    paths = paths.select(paths.gain != 0)
+    paths = take(paths, paths["gain"] != 0)
     # Each feature is in units of its tolerance.
     features = np.column_stack(
         [
-            paths.user * 2.0,
-            paths.delay_s / 3e-11,
-            np.log(abs(paths.gain)) / 1e-2,
-            paths.departure / 1e-3,
-            paths.arrival / 1e-3,
+            paths["user"] * 2.0,
+            paths["delay_s"] / 3e-11,
+            np.log(abs(paths["gain"])) / 1e-2,
+            paths["departure"] / 1e-3,
+            paths["arrival"] / 1e-3,
         ]
     )
     repeats = KDTree(features).query_pairs(1.0, p=np.inf, output_type="ndarray")[:, 1]
-    return paths.select(~np.isin(np.arange(len(features)), repeats))
+    return take(paths, ~np.isin(np.arange(len(features)), repeats))

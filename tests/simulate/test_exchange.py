@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import jchgen
+from jchgen.radio.panels import Panel, Site
+from jchgen.radio.paths import Paths, frequency_response, response
 from jchgen.radio.steering import direct_path
 
 BS, TURNED = [3.0, -2.0, 20.0], [40.0, 10.0, 0.0]
@@ -35,6 +37,61 @@ def test_a_cfr_of_sionna_rt(rt, tmp_path):
         jchgen.read(tmp_path / "paths.npz", **flags)
     dataset = jchgen.read(tmp_path / "paths.npz", transmitter=1, **flags)
     np.testing.assert_allclose(overlap(dataset.info, dataset.arrays()), 1, atol=1e-4)
+
+
+def test_the_response_of_sionnas_paths_is_its_cfr(rt):
+    site = Site(Panel(3, 5, 2, (0.8, 0.5)), Panel(2, 2, 2), bs_orientation_deg=(40.0, 10.0, 25.0))
+    scene = rt.load_scene(rt.scene.floor_wall)
+    orientation = np.radians(site.bs_orientation_deg).tolist()
+    scene.add(rt.Transmitter("bs", [-1.5, -1.0, 2.0], orientation))
+    scene.add(rt.Receiver("ue", [-1.0, 1.0, 1.0], velocity=[9.0, -4.0, 2.0]))
+
+    def solved(ue, bs):
+        scene.rx_array, scene.tx_array = (
+            rt.PlanarArray(
+                num_rows=panel.rows,
+                num_cols=panel.columns,
+                vertical_spacing=panel.spacing[0],
+                pattern="iso",
+                polarization="cross",
+            )
+            for panel in (ue, bs)
+        )
+        return rt.PathSolver(deterministic=True)(scene, max_depth=2, samples_per_src=2000)
+
+    def direction(zenith, azimuth):
+        zenith, azimuth = (np.array(x, float).ravel() for x in (zenith, azimuth))
+        level = np.sin(zenith)
+        return np.column_stack([level * np.cos(azimuth), level * np.sin(azimuth), np.cos(zenith)])
+
+    found = solved(Panel(1, 1), Panel(1, 1))
+    gains, delays = found.cir(normalize_delays=False, out_type="numpy")
+    paths = Paths(
+        gains[0, :, 0, :, :, 0].transpose(2, 0, 1),
+        direction(found.theta_r, found.phi_r),
+        site.in_bs_axes(direction(found.theta_t, found.phi_t)),
+        delays.ravel(),
+        np.array(found.doppler).ravel(),
+    )
+    assert len(paths.gains) >= 3
+    subcarriers = np.array([-9e7, 0, 2e7, 1.3e8])
+    expected = solved(*site.panels).cfr(
+        subcarriers, 500.0, num_time_steps=12, normalize_delays=False, out_type="numpy"
+    )[0, :, 0]
+    ours = response(paths, site.panels, subcarriers, np.arange(12) / 500)
+    np.testing.assert_allclose(ours.transpose(1, 2, 0, 3), expected, atol=1e-3 * abs(ours).max())
+
+
+def test_taps_have_the_frequency_response_that_sionna_phy_gives_them(sionna_phy):
+    rng, subcarriers = np.random.default_rng(0), np.arange(-16, 16) * 3e5
+    gains, delays = rng.normal(size=(2, 3, 5, 2)) @ [1, 1j], rng.uniform(0, 1e-6, (2, 5))
+    expected = sionna_phy.phy.channel.cir_to_ofdm_channel(
+        subcarriers.astype(np.float32),
+        sionna_phy.tf.constant(gains.reshape(2, 1, 1, 1, 3, 5, 1), "complex64"),
+        sionna_phy.tf.constant(delays.reshape(2, 1, 1, 5), "float32"),
+    )
+    ours = frequency_response(gains, delays, subcarriers)
+    np.testing.assert_allclose(ours, np.squeeze(expected), atol=1e-4)
 
 
 @pytest.mark.parametrize(("model", "intercept", "slope"), [("UMi", 32.4, 21), ("UMa", 28, 22)])

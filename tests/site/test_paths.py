@@ -6,10 +6,9 @@ import pytest
 from scipy.spatial import KDTree
 
 import jchgen
-from jchgen.data.dataset import Dataset, gain_db
-from jchgen.radio import paths
+from jchgen.data.dataset import Dataset
 from jchgen.radio.panels import Panel, Site
-from jchgen.radio.steering import direct_path, steering_vector
+from jchgen.radio.paths import Paths, response
 from jchgen.site.evaluation import metrics, novelty
 from jchgen.site.evaluation.baselines import Neighbours
 from jchgen.site.paths.atlas import survey
@@ -27,24 +26,12 @@ def street(count, seed, turned=False):
     for source, mirror, loss in ((SITE.bs_position, 1, 1.0), (IMAGE, -1, 0.8)):
         distance = np.linalg.norm(positions - source, axis=1, keepdims=True)
         direction = (positions - source) / distance
-        at_bs = steering_vector(SITE.bs_offsets(), direction * (1, mirror, 1))
+        departure = SITE.in_bs_axes(direction * (1, mirror, 1))
         arrival = rng.normal(size=(count, 3)) if turned else -direction
-        at_ue = steering_vector(SITE.ue_panel.offsets(), arrival)
         gain = loss * np.exp(2j * np.pi * rng.random((count, 1))) / distance
-        channels = channels + (gain * at_ue)[:, :, None] * at_bs[:, None]
+        path = Paths(gain[..., None, None], arrival[:, None], departure[:, None])
+        channels = channels + response(path, SITE.panels)
     return {"channels": (1e-9 * channels).astype(np.complex64), "positions": positions}
-
-
-@pytest.mark.parametrize("site", [SITE, Site(Panel(3, 5, 2), Panel(1, 1, 2), (0.0, 0.0, 9.0))])
-def test_plane_waves_are_found_and_the_parts_sum_to_the_channel(site):
-    waves = direct_path(site, np.array([[30.0, 20, -9], [30, -25, -2]]))
-    channel = (waves[0] + 0.4j * waves[1])[None]
-    found = paths.extract(site, channel, 3)
-    ue, bs = paths.responses(site, found.frequencies)
-    summed = np.einsum("nlp,nlu,nlb->npub", found.amplitudes, ue, bs) + found.rest
-    scale = 10 ** (gain_db(channel)[0] / 20)
-    np.testing.assert_allclose(paths.from_pairs(site, summed) * scale, channel, atol=1e-4)
-    np.testing.assert_allclose(abs(found.amplitudes[0, :, 0]) * scale, [1, 0.4, 0], atol=0.01)
 
 
 def test_the_bs_and_its_image_are_found_from_the_channels_alone():

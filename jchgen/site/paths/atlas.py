@@ -7,8 +7,8 @@ from jaxtyping import Complex, Float, Int
 from scipy.spatial import KDTree
 
 from jchgen.data.dataset import gain_db
+from jchgen.radio.extraction import apertures, extract, wrapped
 from jchgen.radio.panels import Site
-from jchgen.radio.paths import Paths, apertures, extract, wrapped
 from jchgen.site.evaluation.metrics import beam_profile
 from jchgen.site.paths.image_sources import ImageSources, fit_sources, frequencies_from
 
@@ -43,15 +43,17 @@ def survey(
     channels: Complex[np.ndarray, "n ue bs"],
     paths_per_user: int,
 ) -> tuple[Users, ImageSources]:
-    paths = extract(site, channels, paths_per_user)
-    shares = (abs(paths.amplitudes) ** 2).mean(axis=-1)
-    weights = _axis_weights(site, places, paths)
-    sources = fit_sources(site, bs_place, places, paths.frequencies, shares, weights)
+    paths, rest = extract(site, channels, paths_per_user)
+    frequencies = paths.spatial_frequencies(site.panels).astype(np.float32)
+    amplitudes = paths.gains.reshape(*frequencies.shape[:2], -1)
+    shares = (abs(amplitudes) ** 2).mean(axis=-1)
+    weights = _axis_weights(site, places, frequencies[:, 0])
+    sources = fit_sources(site, bs_place, places, frequencies, shares, weights)
 
     parts = []
     for rows in np.array_split(np.arange(len(places)), -(-len(places) // USERS_PER_PASS)):
         expected = frequencies_from(site, sources.places, sources.axes, places[rows, None])
-        misfits = abs(wrapped(paths.frequencies[rows, :, None] - expected[:, None])) * weights
+        misfits = abs(wrapped(frequencies[rows, :, None] - expected[:, None])) * weights
         # Earlier sources explain more, so they win a tie.
         best = (np.linalg.norm(misfits, axis=-1) + 0.01 * np.arange(len(sources.places))).argmin(-1)
         misfit = np.take_along_axis(misfits, best[..., None, None], 2)[:, :, 0]
@@ -61,7 +63,7 @@ def survey(
     belongs = np.exp(-((misfit / ON_SOURCE) ** 2).sum(axis=-1) / 2)
     source_shares = np.zeros((len(places), len(sources.places)))
     np.add.at(source_shares, (np.arange(len(places))[:, None], source), belongs * shares)
-    from_strongest = abs(wrapped(paths.frequencies - paths.frequencies[:, :1])) * apertures(site)
+    from_strongest = abs(wrapped(frequencies - frequencies[:, :1])) * apertures(site)
     # Each is about 1 in size. The shipped weights depend on their order and scale.
     traits = np.broadcast_arrays(
         np.log(shares + 1e-4) / 3 + 1,
@@ -75,22 +77,21 @@ def survey(
         *(weights[at] / max(weights.max(), 1e-6) for at in (0, 1)),
     )
     axes = np.linalg.eigh(profiles.T @ profiles)[1][:, ::-1][:, :SIGNATURE]
-    real = (places, gain_db(channels), profiles @ axes, source_shares, paths.frequencies)
+    real = (places, gain_db(channels), profiles @ axes, source_shares, frequencies)
     users = Users(
         *(x.astype(np.float32) for x in real),
-        paths.amplitudes,
+        amplitudes,
         source.astype(np.int32),
         np.stack(traits, axis=-1).astype(np.float32),
-        paths.rest,
+        rest,
     )  # type: ignore[call-arg]
     return users, sources
 
 
 def _axis_weights(
-    site: Site, places: Float[np.ndarray, "n 3"], paths: Paths
+    site: Site, places: Float[np.ndarray, "n 3"], strongest: Float[np.ndarray, "n 4"]
 ) -> Float[np.ndarray, " 4"]:
     """How much each frequency counts in matching: the UE's not at all, if UEs turn at random."""
-    strongest = paths.frequencies[:, 0]
     nearest = KDTree(places).query(places, [min(2, len(places))])[1][:, 0]
     alike = np.cos(strongest - strongest[nearest]).mean(axis=0)
     weights = np.sqrt(apertures(site) * apertures(site).max())

@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
-from scipy.spatial.transform import Rotation
 
+from jchgen.radio.extraction import apertures, wrapped
 from jchgen.radio.panels import Site
-from jchgen.radio.paths import apertures, wrapped
 
 SOURCES = 12
 STARTS = 256
@@ -68,9 +67,7 @@ def fit_sources(
     seeds = rng.choice(MOST_PATHS, STARTS, p=worth / worth.sum())
     places, axes = _guesses(site, where[seeds], seen[seeds], rng)
     if bs_place is not None:
-        own = Rotation.from_euler("ZYX", site.bs_orientation_deg, degrees=True).apply(
-            [(0, 1, 0), (0, 0, -1)]
-        )
+        own = site.in_bs_axes(np.eye(3)).T[1:] * [[1], [-1]]
         places[0], axes[0] = bs_place / size, own
     given = ImageSources(places.astype(np.float32), axes.astype(np.float32))
     arrays = (x.astype(np.float32) for x in (where, seen, worth, weights))

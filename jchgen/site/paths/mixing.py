@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from jchgen.data.split import SAME_PLACE_M
+from jchgen.radio.extraction import apertures, from_pairs
 from jchgen.radio.panels import Site
-from jchgen.radio.paths import apertures, from_pairs, responses
+from jchgen.radio.paths import Paths, response
 from jchgen.site.paths.atlas import AMPLITUDE, BELONGS, Users
 from jchgen.site.paths.image_sources import ImageSources, frequencies_from
 
@@ -161,19 +162,14 @@ def channels(
     size = jnp.exp(changed.log_amplitude + changed.fading * spread[..., 4])
     phase = np.pi * changed.scramble * noise[..., 5]
     factor = jax.lax.complex(size * jnp.cos(phase), size * jnp.sin(phase))
+    paths = Paths.seen_at(frequencies, user.amplitudes * factor[..., None], site.panels)
     # What no path explains goes along with the strongest.
     turn = frequencies[:, :1] - user.frequencies[:, :1]
-    ue, bs = responses(site, jnp.concatenate([frequencies, turn], axis=1))
-    left = (user.amplitudes * factor[..., None])[..., None] * ue[:, :-1, None]
-    rest = user.rest * (factor[:, :1] * ue[:, -1])[:, None, :, None] * bs[:, -1, None, None]
-    # In real parts, and path by path: XLA vectorises neither complex nor tiny matrix products.
-    real, imag = rest.real, rest.imag
-    for path in range(left.shape[1]):
-        a, b = left[:, path, :, :, None], bs[:, path, None, None]
-        real += a.real * b.real - a.imag * b.imag
-        imag += a.real * b.imag + a.imag * b.real
-    unit = jax.lax.rsqrt(jnp.mean(real**2 + imag**2, axis=(1, 2, 3), keepdims=True) + 1e-20)
-    return from_pairs(site, jax.lax.complex(real * unit, imag * unit))
+    alike = jnp.broadcast_to(factor[:, :1, None], user.amplitudes[:, :1].shape)
+    along = response(Paths.seen_at(turn, alike, site.panels), site.panels)
+    total = response(paths, site.panels) + from_pairs(site, user.rest) * along
+    power = jnp.mean(total.real**2 + total.imag**2, axis=(1, 2), keepdims=True)
+    return total * jax.lax.rsqrt(power + 1e-20)
 
 
 def _length(vectors: Float[Array, "*batch axes"]) -> Float[Array, "*batch"]:
