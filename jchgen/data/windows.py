@@ -3,23 +3,37 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
+from jaxtyping import Bool, Complex, Float
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import BLOCK_BYTES, Columns, Dataset, Timing
 from jchgen.data.pipeline import Index
-from jchgen.data.split import Split, held_out_counts, limited
+from jchgen.data.sketches import Sketches, are_copies, sketch
+from jchgen.data.split import Rows, Split, held_out_counts, limited
 
 # A frame is in this many windows.
 OVERLAP = 4
+# Fewer cannot tell a frame from all others, so a sketch then takes in the next frames too.
+FEWEST_SKETCHED_VALUES = 4
+
+
+def frame_sketches(
+    csi: Complex[np.ndarray, "n frames antennas subcarriers"],
+) -> Float[np.ndarray, "n starts 8"]:
+    span = min(math.ceil(FEWEST_SKETCHED_VALUES / math.prod(csi.shape[2:])), csi.shape[1])
+    runs = sliding_window_view(csi, span, axis=1)
+    return sketch(runs.reshape(-1, *runs.shape[2:])).reshape(*runs.shape[:2], 8)
 
 
 class Windows:
     """Window w of recording r is row r × `per_recording` + w of `index`."""
 
     def __init__(self, dataset: Dataset[Timing], frames: int) -> None:
-        self.index = Index(dataset.of_kind(Timing))
+        self.index = self._recordings = Index(dataset.of_kind(Timing))
         self.fingerprint = self.index.fingerprint
         """Of the recordings, whatever the windows."""
         recorded = self.index.row_shape[0]
@@ -49,6 +63,28 @@ class Windows:
                 part = part[~(same_recording & ((later[0] - part) * self._stride < self._frames))]
             apart.append(rng.permutation(part))
         return Split(limited(apart[0], train_size, holdout), *apart[1:])
+
+    def sketches(self, rows: Rows) -> Sketches:
+        """Of each frame that is in one of these windows."""
+        wanted = np.zeros(self._sketches.shape[:2], bool)
+        wanted[self._places(rows)] = True
+        return self._sketches[wanted]
+
+    def known_pairs(self, known: Sketches) -> Bool[np.ndarray, "windows pairs"]:
+        """Whether two successive frames are both `known`. One alone may match by chance."""
+        found = are_copies(self._sketches.reshape(-1, 8), known).reshape(self._sketches.shape[:2])
+        found = found[self._places(np.arange(len(self.index.usable)))]
+        return found[:, 1:] & found[:, :-1]
+
+    @cached_property
+    def _sketches(self) -> Float[np.ndarray, "recordings starts 8"]:
+        return np.concatenate([frame_sketches(x["csi"]) for x in self._recordings.dataset.blocks])
+
+    def _places(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Where in `_sketches` each window's are."""
+        recording, window = np.divmod(rows[:, None], self.per_recording)
+        count = self._frames - (self._recordings.row_shape[0] - self._sketches.shape[1])
+        return recording, window * self._stride + np.arange(count)
 
 
 class _WindowBlocks(Sequence[Columns]):

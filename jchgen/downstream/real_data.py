@@ -1,4 +1,4 @@
-"""The real channels of a comparison, checked and kept apart from its test positions."""
+"""The real channels of a comparison, checked and kept apart from its test users."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Columns, Dataset, concatenate, row_count, take, with_height
 from jchgen.data.pipeline import Index
-from jchgen.data.split import is_among, split_by_position
+from jchgen.data.sketches import Users
+from jchgen.data.split import split_by_position
 from jchgen.importers.opening import open_dataset
 from jchgen.radio.panels import Site
-from jchgen.site.runs import SiteRun, load_runs, unseen_rows
+from jchgen.site.runs import SiteRun, checked_index, load_runs, unseen_rows
 from jchgen.training.run_files import TEST_FILE, UNUSED_FILE
 
 FEWEST_REAL = 10
@@ -46,14 +47,14 @@ def gather(
                 f"{run.name} trained on {row_count(run.samples)} samples, and a comparison needs "
                 f"{FEWEST_REAL}."
             )
-    real, given_test, others = (_index(each, runs) for each in (data, test, stochastic))
+    real, given_test = (each and checked_index(each, runs) for each in (data, test))
+    others = stochastic and checked_index(stochastic, runs, real=False)
     tested = _test_samples(runs, given_test, real)
     rng = np.random.default_rng(0)
 
     def apart(index: Index, *taken: Columns) -> Columns:
-        rows = np.flatnonzero(
-            index.usable & ~is_among(index.positions, [x["positions"] for x in taken])
-        )
+        rows = np.flatnonzero(index.usable)
+        rows = rows[~Users.at(index, rows).among(*map(Users.of, taken))]
         return _plain(index.load(rng.permutation(rows)[:total]))
 
     largest = max(runs, key=lambda run: row_count(run.samples))
@@ -75,15 +76,6 @@ def gather(
     return RealData(runs[0].model.site, runs, tested, all_real, synthetic)
 
 
-def _index(dataset: Dataset[Site] | None, runs: list[SiteRun]) -> Index | None:
-    if dataset is None:
-        return None
-    index = Index(dataset.of_kind(Site))
-    for run in runs:
-        run.require_same_site(dataset.name, dataset.info, index.positions[index.usable])
-    return index
-
-
 def _test_samples(runs: list[SiteRun], test: Index | None, real: Index | None) -> Columns:
     """Of --test; or else of the first run's test split; or else a share of --data."""
     if test is None and runs[0].held_out:
@@ -93,14 +85,14 @@ def _test_samples(runs: list[SiteRun], test: Index | None, real: Index | None) -
         raise UserError(
             f"{runs[0].name} held out no samples. Give real ones with --test or --data."
         )
-    rows = unseen_rows(index, runs, validation=True)
+    rows = unseen_rows(index, runs)
     if index is real and len(rows) >= FEWEST_TEST:
         usable = np.isin(np.arange(len(index.usable)), rows)
         split = split_by_position(index.positions, usable, TEST_SHARE, None, seed=0)
         rows = np.concatenate([split.validation, split.test])
     if len(rows) < FEWEST_TEST:
         raise UserError(
-            f"{index.dataset.name} leaves {len(rows)} test samples at positions new to the runs, "
+            f"{index.dataset.name} leaves {len(rows)} test samples that are new to the runs, "
             f"and a comparison needs {FEWEST_TEST}. Give more with --test, or raise --holdout."
         )
     return index.load(np.random.default_rng(0).permutation(rows)[:MOST_TEST])

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jchgen.base.console import note
 from jchgen.base.devices import on_cpu
 from jchgen.base.errors import UserError
 from jchgen.base.settings import checked
 from jchgen.data.dataset import Dataset, Timing, row_count
-from jchgen.data.npz import write_npz
+from jchgen.data.npz import read_arrays, write_npz
 from jchgen.data.pipeline import Feed, NoFeed
+from jchgen.data.sketches import Sketches
 from jchgen.data.windows import Windows
 from jchgen.families import family_of
 from jchgen.forecast.config import ForecastConfig
@@ -23,7 +25,7 @@ from jchgen.forecast.model import ForecastModel, History
 from jchgen.forecast.noise import root_mean_square
 from jchgen.forecast.validation import Validator, validation_rows
 from jchgen.training import run_folder, trainer
-from jchgen.training.run_files import COPY_BYTES, SPLIT_FILE, TEST_FILE, locate
+from jchgen.training.run_files import COPY_BYTES, SEEN_FILE, SPLIT_FILE, TEST_FILE, locate
 from jchgen.training.step import Variables
 
 MOST_TOO_FAST = 0.05
@@ -37,6 +39,7 @@ class _Source:
     validation: History
     fingerprint: str | None = None
     store_split: Callable[[Path], None] = lambda run: None
+    sketches: Callable[[], list[Sketches]] = list
 
 
 def train(config: ForecastConfig, dataset: Dataset[Timing] | None, run: Path) -> None:
@@ -58,9 +61,20 @@ def train(config: ForecastConfig, dataset: Dataset[Timing] | None, run: Path) ->
     objective = replace(objective, calibrate=family.calibration(trial))
 
     data = {"grid": family.grid, "fingerprint": source.fingerprint}
-    with run_folder.claim(run, config, data, partial(source.store_split, run)):
+    with run_folder.claim(run, config, data, partial(_fill, run, source, config.init)):
         advice = family.advice_on_cpu if on_cpu() else ""
         trainer.fit(objective, source.feed, schedule, source.total_steps, run, advice)
+
+
+def _fill(run: Path, source: _Source, init: str | None) -> None:
+    """What the run that it starts from has seen, it has seen too."""
+    source.store_split(run)
+    if not (run / SEEN_FILE).exists():
+        seen = source.sketches()
+        if init is not None and (inherited := locate(init) / SEEN_FILE).exists():
+            seen.append(read_arrays(inherited, ["frames"])["frames"])
+        if seen:
+            run_folder.write_arrays(run / SEEN_FILE, {"frames": np.concatenate(seen)})
 
 
 def _simulated(config: ForecastConfig) -> _Source:
@@ -100,6 +114,7 @@ def _recorded(config: ForecastConfig, dataset: Dataset[Timing]) -> _Source:
         index.load(split.validation[:rows])["csi"],
         windows.fingerprint,
         store_split,
+        lambda: [windows.sketches(np.concatenate([split.train, split.validation]))],
     )
 
 

@@ -5,22 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
 
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.base.hashing import fingerprint
 from jchgen.data.arrays import open_arrays
-from jchgen.data.dataset import Columns, concatenate
+from jchgen.data.dataset import Columns, Dataset, concatenate, row_count, take
 from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Index
-from jchgen.data.split import Rows, is_among
+from jchgen.data.sketches import Positions, Users
+from jchgen.data.split import Rows
 from jchgen.importers.opening import open_dataset
 from jchgen.radio.panels import Site
+from jchgen.site.evaluation import same_site
 from jchgen.site.model import SiteModel
-from jchgen.training.run_files import SPLIT_FILE, TRAIN_FILE
+from jchgen.training.run_files import SEEN_FILE, SPLIT_FILE, TRAIN_FILE
 
-Positions = Float[np.ndarray, "n coordinates"]
+PARTS = ("train", "validation")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class SiteRun:
     samples: Columns
     """Its copy of its training rows."""
     train_positions: Positions
-    validation_positions: Positions
+    seen: dict[str, Users]
+    """For each of `PARTS`."""
     held_out: int
 
     @classmethod
@@ -39,42 +41,61 @@ class SiteRun:
         split = read_arrays(folder / SPLIT_FILE, ["train_positions", "test"])
         # Format 1 has no record of them.
         stored = open_arrays(folder / SPLIT_FILE).get("validation_positions")
-        validation = stored.whole() if stored else split["train_positions"][:0]
+        train = split["train_positions"]
+        validation = stored.whole() if stored else train[:0]
         samples = concatenate(open_dataset(folder / TRAIN_FILE).blocks)
-        return cls(folder, model, samples, split["train_positions"], validation, len(split["test"]))
+        if (folder / SEEN_FILE).exists():
+            users = map(Users, (train, validation), read_arrays(folder / SEEN_FILE, PARTS).values())
+        else:
+            copies = samples, take(samples, np.s_[:0])
+            users = map(_before_format_4, (train, validation), copies)
+        seen = dict(zip(PARTS, users, strict=True))
+        return cls(folder, model, samples, train, seen, len(split["test"]))
 
     @property
     def name(self) -> str:
         return str(self.folder)
 
-    def require_same_site(self, name: str, site: Site, positions: Positions) -> None:
-        for key in ("bs_panel", "ue_panel", "bs_position", "carrier_hz"):
-            ours, theirs = getattr(self.model.site, key), getattr(site, key)
-            if ours is None or theirs is None or ours == theirs:
-                continue
-            # Either may have been rounded to float32, with coordinates in the millions.
-            slack = 1e-6 * ours if key == "carrier_hz" else 0.5
-            if key.endswith("panel") or not np.allclose(ours, theirs, rtol=0, atol=slack):
-                raise UserError(
-                    f"{name} is of another site: {key} is {theirs}, in {self.name} {ours}."
-                )
+    def require_same_site(self, name: str, site: Site, samples: Columns, real: bool = True) -> None:
+        """Channels that are not `real` come from a statistical model, and need not be alike."""
+        same_site.require_same_settings(name, site, self.name, self.model.site)
         try:
-            self.model.site_map.to_local(positions[:1])
+            self.model.site_map.to_local(samples["positions"][:1])
         except UserError as error:
             raise UserError(f"{name} does not suit {self.name}. {error}") from None
+        if real and row_count(samples):
+            same_site.require_like_channels(name, samples, self.name, self.model.site, self.samples)
+
+
+def _before_format_4(positions: Positions, copied: Columns) -> Users:
+    """A row of which the run has no copy is known by its position, also if rounded to 1 cm."""
+    users = Users.of(copied)
+    if len(positions) == row_count(copied):
+        return users
+    return Users(np.concatenate([users.positions, positions, positions.round(2)]), users.sketches)
 
 
 def load_runs(folders: Sequence[Path]) -> list[SiteRun]:
+    """Of one site."""
     runs = [SiteRun.load(folder) for folder in folders]
     for run in runs[1:]:
-        runs[0].require_same_site(run.name, run.model.site, run.train_positions)
-        a, b = (each.train_positions[:, :2] for each in (runs[0], run))
-        unplaced = None in (runs[0].model.site.bs_position, run.model.site.bs_position)
-        if unplaced and ((a.min(0) > b.max(0)) | (b.min(0) > a.max(0))).any():
-            raise UserError(
-                f"{run.name} is of another site than {runs[0].name}: no area is shared."
-            )
+        some = take(run.samples, _spread(row_count(run.samples)))
+        runs[0].require_same_site(run.name, run.model.site, some)
     return runs
+
+
+def checked_index(dataset: Dataset[Site], runs: Sequence[SiteRun], real: bool = True) -> Index:
+    """Of a dataset that is of the runs' site, and at their scale."""
+    index = Index(dataset.of_kind(Site))
+    rows = np.flatnonzero(index.usable)
+    some = index.load(rows[_spread(len(rows))])
+    for run in runs:
+        run.require_same_site(dataset.name, dataset.info, some, real)
+    return index
+
+
+def _spread(count: int) -> slice:
+    return np.s_[:: count // same_site.MOST_ROWS + 1]
 
 
 def by_training_set(runs: Sequence[SiteRun]) -> list[list[SiteRun]]:
@@ -84,11 +105,10 @@ def by_training_set(runs: Sequence[SiteRun]) -> list[list[SiteRun]]:
     return list(groups.values())
 
 
-def unseen_rows(index: Index, runs: Sequence[SiteRun], validation: bool = False) -> Rows:
-    """Users with a path, where no run trained or, with `validation`, was validated."""
-    known = [run.train_positions for run in runs]
-    known += [run.validation_positions for run in runs if validation]
-    seen = is_among(index.positions, known)
+def unseen_rows(index: Index, runs: Sequence[SiteRun], parts: Sequence[str] = PARTS) -> Rows:
+    """Users with a path, whose position and channel are in none of those parts of any run."""
+    rows = np.flatnonzero(index.usable)
+    seen = Users.at(index, rows).among(*(run.seen[part] for run in runs for part in parts))
     if seen.any():
         note(f"Left out {seen.sum():,} samples of {index.dataset.name} that a run has seen.")
-    return np.flatnonzero(index.usable & ~seen)
+    return rows[~seen]

@@ -12,6 +12,7 @@ from jchgen.base.settings import as_json, checked
 from jchgen.data.dataset import Columns, Dataset, row_count
 from jchgen.data.npz import write_npz
 from jchgen.data.pipeline import Index
+from jchgen.data.sketches import Users
 from jchgen.data.split import Split, split_by_position
 from jchgen.families import family_of
 from jchgen.importers.opening import BUILT_IN_SITE, open_dataset
@@ -22,7 +23,14 @@ from jchgen.site.evaluation import metrics
 from jchgen.site.family import MAP_FILE, SiteFamily
 from jchgen.site.model import SiteModel
 from jchgen.training import run_folder, trainer
-from jchgen.training.run_files import COPY_BYTES, SPLIT_FILE, TEST_FILE, TRAIN_FILE, UNUSED_FILE
+from jchgen.training.run_files import (
+    COPY_BYTES,
+    SEEN_FILE,
+    SPLIT_FILE,
+    TEST_FILE,
+    TRAIN_FILE,
+    UNUSED_FILE,
+)
 from jchgen.training.step import Variables
 
 MOST_VALIDATION_ROWS = 500
@@ -74,10 +82,10 @@ def _store_split(run: Path, index: Index, split: Split) -> None:
     for name, rows in (parts | {TEST_FILE: split.test, TRAIN_FILE: split.train}).items():
         samples = index.load(rows[:most])
         write_npz(run / name, index.dataset.info, row_count(samples), [samples])
-    seen = {
-        f"{name}_positions": index.positions[vars(split)[name]] for name in ("train", "validation")
-    }
-    run_folder.write_arrays(run / SPLIT_FILE, vars(split) | seen)
+    seen = {name: Users.at(index, vars(split)[name]) for name in ("train", "validation")}
+    run_folder.write_arrays(run / SEEN_FILE, {name: seen[name].sketches for name in seen})
+    positions = {f"{name}_positions": seen[name].positions for name in seen}
+    run_folder.write_arrays(run / SPLIT_FILE, vars(split) | positions)
 
 
 def _scores(

@@ -6,6 +6,7 @@ CONFIG_FILE = "config.json"
 CHECKPOINTS = "checkpoints"
 LOG_FILE = "metrics.jsonl"
 SPLIT_FILE = "split.npz"
+SEEN_FILE = "seen.npz"
 # Copies of rows, so that a run is evaluated without the dataset that it came from.
 TRAIN_FILE = "train.npz"
 TEST_FILE = "test.npz"

@@ -8,18 +8,18 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Complex, Float
+from jaxtyping import Bool, Complex, Float
 
 from jchgen.base.console import note, progress
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Dataset, Timing, concatenate
 from jchgen.data.npz import read_arrays
-from jchgen.data.windows import Windows
+from jchgen.data.windows import Windows, frame_sketches
 from jchgen.forecast.evaluation import baselines, metrics
 from jchgen.forecast.model import ForecastModel, History
 from jchgen.forecast.noise import with_noise
 from jchgen.importers.opening import open_dataset
-from jchgen.training.run_files import SPLIT_FILE, TEST_FILE, locate
+from jchgen.training.run_files import SEEN_FILE, SPLIT_FILE, TEST_FILE, locate
 from jchgen.training.run_folder import read_header
 from jchgen.training.scoring import latency_ms, variants
 
@@ -139,25 +139,48 @@ def _test_sequences(
     folders: list[Path], first_model: ForecastModel, data: Dataset[Timing] | None, frames: int
 ) -> History:
     trained_on = [read_header(folder).data.get("fingerprint") for folder in folders]
-    if data is not None:
-        windows = Windows(data, frames)
-        if windows.fingerprint in trained_on:
-            source = trained_on.index(windows.fingerprint)
-            note(f"{folders[source]} trained on {data.name}, so only its test split is scored.")
-            windows = _held_out(folders, trained_on, source, frames)
-    elif trained_on[0] is None:
+    if data is None and trained_on[0] is None:
         return first_model.config.synthetic.held_out("test", MADE_TEST_SEQUENCES, frames)
-    else:
-        windows = _held_out(folders, trained_on, 0, frames)
+    windows = _held_out(folders, trained_on, 0, frames) if data is None else Windows(data, frames)
+    source = trained_on[0] if data is None else windows.fingerprint
+    if data is not None and source in trained_on:
+        number = trained_on.index(source)
+        note(f"{folders[number]} trained on {data.name}, so only its test split is scored.")
+        windows = _held_out(folders, trained_on, number, frames)
 
     index = windows.index
     rows = np.flatnonzero(index.usable)
     if not len(rows):
         raise UserError(f"Every window of {index.dataset.name} has a frame of zeros.")
+    for folder, fingerprint in zip(folders, trained_on, strict=True):
+        seen = _seen(folder, windows, fingerprint not in (None, source))[rows]
+        if seen.all():
+            raise UserError(
+                f"Every window of {index.dataset.name} has frames that {folder} trained on or was "
+                "validated on. Give other sequences with --data."
+            )
+        if seen.any():
+            note(f"Left out {seen.sum():,} windows of {index.dataset.name} that {folder} has seen.")
+        rows = rows[~seen]
     if len(rows) > (most := max(MOST_TEST_VALUES // np.prod(index.row_shape), 1)):
         note(f"Scoring a random {most:,} of {len(rows):,} windows.")
         rows = np.random.default_rng(0).choice(rows, most, replace=False)
     return index.load(rows)["csi"]
+
+
+def _seen(run: Path, windows: Windows, of_other_data: bool) -> Bool[np.ndarray, " windows"]:
+    if (run / SEEN_FILE).exists():
+        return windows.known_pairs(read_arrays(run / SEEN_FILE, ["frames"])["frames"]).any(axis=1)
+    if of_other_data:
+        # Before format 4 a run kept only its test split. Data that holds some of that is its own.
+        test = frame_sketches(read_arrays(run / TEST_FILE, ["csi"])["csi"]).reshape(-1, 8)
+        if (held_out := windows.known_pairs(test)).any():
+            return ~held_out.all(axis=1)
+        note(
+            f"{run} is from an earlier jchgen, and cannot tell whether it trained on these "
+            "sequences. Run its `jchgen train` command again, which only adds that record."
+        )
+    return np.zeros(len(windows.index.usable), bool)
 
 
 def _held_out(

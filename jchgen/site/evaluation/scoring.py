@@ -16,7 +16,7 @@ from jchgen.importers.opening import open_dataset
 from jchgen.radio.panels import OUR_ORDER, Site
 from jchgen.site.evaluation import metrics, novelty
 from jchgen.site.evaluation.baselines import Neighbours
-from jchgen.site.runs import SiteRun, by_training_set, load_runs, unseen_rows
+from jchgen.site.runs import SiteRun, by_training_set, checked_index, load_runs, unseen_rows
 from jchgen.training.run_files import TEST_FILE
 from jchgen.training.scoring import latency_ms, variants
 
@@ -49,7 +49,7 @@ class Evaluation:
     site: Site
     test: Columns
     left_out: int
-    """Rows of the data at a position that some run trained on."""
+    """Rows of the data that some run trained on."""
     real_distances: list[Float[np.ndarray, " some"]]
     """For each group."""
     runs: list[Result]
@@ -67,21 +67,23 @@ def evaluate(
     """Score on `data`, or else on the first run's test split."""
     runs = load_runs(folders)
     ways = variants({run.folder: run.model.takes_steps for run in runs}, steps)
-    if data is None:
-        if not runs[0].held_out:
-            raise UserError(f"{folders[0]} held out no samples. Give test channels with --data.")
-        data = open_dataset(folders[0] / TEST_FILE)
-    index = Index(data.of_kind(Site))
-    for run in runs:
-        run.require_same_site(data.name, data.info, index.positions)
-    rows = unseen_rows(index, runs)
+    if data is None and not runs[0].held_out:
+        raise UserError(f"{folders[0]} held out no samples. Give test channels with --data.")
+    index = checked_index(data, runs) if data else Index(open_dataset(folders[0] / TEST_FILE))
+    data, rows = index.dataset, unseen_rows(index, runs, ["train"])
     left_out = int(index.usable.sum()) - len(rows)
     if not len(rows):
-        raise UserError(f"{data.name} has no channel at a position new to these runs.")
+        raise UserError(
+            f"{data.name} has no channel that is new to these runs: each is zero, or has the "
+            "position or the content of a training sample. Give other users with --data."
+        )
     if len(rows) > MOST_TEST_ROWS:
         note(f"Scoring a random {MOST_TEST_ROWS:,} of {len(rows):,} samples.")
         rows = np.random.default_rng(0).choice(rows, MOST_TEST_ROWS, replace=False)
     test = index.load(rows)
+    for run in runs:
+        if (far := run.model.is_far(test["positions"])).mean() > 0.5:
+            note(f"{far.sum():,} of {len(far):,} test users are far from those of {run.name}.")
 
     results, baselines, real_distances = [], [], []
     groups = by_training_set(runs)
