@@ -37,8 +37,8 @@ def run(arguments: list[str]) -> None:
 
     from jchgen.data.dataset import has_signal
     from jchgen.data.outputs import Output
-    from jchgen.importers.file_info import FileInfo
     from jchgen.importers.formats import UNKNOWN
+    from jchgen.importers.metadata import Metadata
     from jchgen.importers.opening import read_positions, stream_dataset
 
     out = Output(given.out, given.overwrite, (given.data, given.file.positions))
@@ -49,7 +49,7 @@ def run(arguments: list[str]) -> None:
             raise UserError(f"{dataset.name} has no user with a path.")
         site, positions = dataset.info, np.concatenate(reached)
     else:
-        info = FileInfo({}, UNKNOWN, given.file)
+        info = Metadata({}, UNKNOWN, given.file)
         bs_panel, ue_panel = info.panel("bs"), info.panel("ue")
         if not (given.file.positions and bs_panel and ue_panel):
             raise UserError(

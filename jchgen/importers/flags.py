@@ -7,11 +7,10 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Le, MaxLen
 
 from jchgen.base.settings import Count, Natural, Positive, Vector, checked
+from jchgen.importers.formats import FORMATS
 
 Axis = Literal["user", "ue", "bs", "subcarrier", "transmitter", "time", "frame", "draw", "complex"]
-FormatName = Literal[
-    "jchgen", "sionna", "deepmimo", "quadriga", "cddim", "paper", "paper-3gpp", "paper-generated"
-]
+FormatName: Any = Literal[tuple(FORMATS)]
 Polarisations = Annotated[int, Ge(1), Le(2)]
 
 

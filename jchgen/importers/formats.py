@@ -1,12 +1,14 @@
-"""How each tool lays out its channels. A new tool is one entry here, and its name in flags.py."""
+"""How each tool lays out its channels. A new tool is one entry here."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from jchgen.base.errors import UserError
-from jchgen.data.arrays import Arrays, StoredArray, listing
-from jchgen.importers.flags import SequenceFlags
+from jchgen.data.arrays import Arrays, listing
+from jchgen.data.readers.stored_array import StoredArray
 
-POSITION_NAMES = ("positions", "rx_pos", "rx_positions", "rx_position")
+if TYPE_CHECKING:
+    from jchgen.importers.flags import SequenceFlags
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ SEQUENCES = Format(
 UNKNOWN = Format(("channels",), ())
 
 
-def recognise(where: str, arrays: Arrays, flags: SequenceFlags) -> tuple[Format, list[StoredArray]]:
+def recognise(
+    where: str, arrays: Arrays, flags: "SequenceFlags"
+) -> tuple[Format, list[StoredArray]]:
     """The file's format, and its channels: one array, or the real and the imaginary part."""
     if missing := [name for name in flags.variable if name not in arrays]:
         raise UserError(f"{where} has no array {missing[0]!r}. It has: {listing(arrays)}.")

@@ -9,7 +9,7 @@ from jaxtyping import Complex, Integer
 
 from jchgen.base.errors import UserError
 from jchgen.base.settings import flag
-from jchgen.data.arrays import Arrays, StoredArray, listing
+from jchgen.data.arrays import Arrays, listing
 from jchgen.data.dataset import (
     Columns,
     Dataset,
@@ -19,10 +19,12 @@ from jchgen.data.dataset import (
     as_positions,
     one_row_per_draw,
 )
-from jchgen.importers import choices
-from jchgen.importers.file_info import FileInfo
+from jchgen.data.readers.stored_array import StoredArray
+from jchgen.importers import questions
 from jchgen.importers.flags import FileFlags
 from jchgen.importers.formats import FORMATS, SEQUENCES, UNKNOWN, Format, recognise
+from jchgen.importers.metadata import Metadata
+from jchgen.importers.named_array import NamedArray
 from jchgen.importers.positions import (
     IN_METRES,
     Positions,
@@ -31,7 +33,6 @@ from jchgen.importers.positions import (
     from_packed,
     look_like_degrees,
 )
-from jchgen.importers.signal import Signal
 from jchgen.radio.antenna_order import from_order, moves, numbering
 from jchgen.radio.beamspace import codebook
 from jchgen.radio.panels import Panel, Site
@@ -49,7 +50,7 @@ def import_arrays(
     `positions` are those of another file. `kind` is Site or Timing, if the caller needs one.
     """
     layout, parts = recognise(where, arrays, flags)
-    signal = Signal(tuple(part.usable() for part in parts), ())
+    signal = NamedArray(tuple(part.usable() for part in parts), ())
     site_flags = [name for name in SITE_FLAGS if getattr(flags, name)]
     bare = parts[0].file.suffix.lower() == ".npy" and not flags.format
     if bare or layout is SEQUENCES:
@@ -61,7 +62,7 @@ def import_arrays(
                 f"{signal} has shape {parts[0].shape}. For a site's channels, give --bs-panel or "
                 "--positions FILE. For one CSI sequence, give --axes frame bs subcarrier."
             )
-    info = FileInfo(arrays, layout, flags)
+    info = Metadata(arrays, layout, flags)
 
     if flags.axes or layout.layouts:
         signal = _named(signal, flags.axes, layout)
@@ -94,7 +95,9 @@ def positions_within(where: str, arrays: Arrays, variable: str | None) -> Positi
         return from_array(array, in_columns="fr" in arrays)
     for layout in FORMATS.values():
         if layout.packed_channel is not None and (packed := arrays.get(layout.variables[0])):
-            return from_packed(_named(Signal((packed.usable(),), ()), (), layout).checked(), layout)
+            return from_packed(
+                _named(NamedArray((packed.usable(),), ()), (), layout).checked(), layout
+            )
     if len(arrays) != 1:
         raise UserError(
             f"{where}: name the array of positions with --positions-variable. It has: "
@@ -103,7 +106,7 @@ def positions_within(where: str, arrays: Arrays, variable: str | None) -> Positi
     return from_array(next(iter(arrays.values())))
 
 
-def _named(signal: Signal, given: tuple[str, ...], layout: Format) -> Signal:
+def _named(signal: NamedArray, given: tuple[str, ...], layout: Format) -> NamedArray:
     stored = signal.parts[0]
     options = [given] if given else [tuple(axes.split()) for axes in layout.layouts]
     missing = {axes: len(axes) - len(stored.shape) for axes in options}
@@ -122,7 +125,7 @@ def _named(signal: Signal, given: tuple[str, ...], layout: Format) -> Signal:
     return replace(signal, axes=min(fitting, key=len))
 
 
-def _with_frames(signal: Signal, layout: Format) -> Signal:
+def _with_frames(signal: NamedArray, layout: Format) -> NamedArray:
     if not signal.axes:
         raise UserError(
             f"{signal} has shape {signal.parts[0].shape}, and the file does not name its axes. "
@@ -134,7 +137,7 @@ def _with_frames(signal: Signal, layout: Format) -> Signal:
     return replace(signal, axes=axes)
 
 
-def _picked(signal: Signal, flags: FileFlags, axes: tuple[str, ...], rank: bool) -> Signal:
+def _picked(signal: NamedArray, flags: FileFlags, axes: tuple[str, ...], rank: bool) -> NamedArray:
     for axis in PICKED_AXES:
         index, size = getattr(flags, axis), signal.size(axis)
         if index is not None and axis not in axes:
@@ -144,11 +147,11 @@ def _picked(signal: Signal, flags: FileFlags, axes: tuple[str, ...], rank: bool)
         signal = signal if index is None else signal.picking(**{axis: index})
     for axis in axes:
         if signal.size(axis) > 1 and axis not in signal.picks:
-            raise choices.index_question(signal, axis, rank)
+            raise questions.index_question(signal, axis, rank)
     return signal
 
 
-def _sequences(signal: Signal, users: range) -> Columns:
+def _sequences(signal: NamedArray, users: range) -> Columns:
     """The antennas of a UE that has several stand side by side."""
     values = signal.read(users, "draw", "frame", "ue", "bs", "subcarrier")
     csi = as_complex(str(signal), values, users.start)
@@ -157,7 +160,7 @@ def _sequences(signal: Signal, users: range) -> Columns:
 
 
 def _own_positions(
-    where: str, arrays: Arrays, flags: FileFlags, layout: Format, signal: Signal
+    where: str, arrays: Arrays, flags: FileFlags, layout: Format, signal: NamedArray
 ) -> Positions:
     if "packed" in signal.axes:
         return from_packed(signal.checked(), layout)
@@ -170,14 +173,14 @@ def _own_positions(
 
 
 def _site_signal(
-    signal: Signal, positions: Positions, info: FileInfo, layout: Format, flags: FileFlags
-) -> Signal:
+    signal: NamedArray, positions: Positions, info: Metadata, layout: Format, flags: FileFlags
+) -> NamedArray:
     if not signal.axes:
         panels = {side: info.panel(side) for side in ("bs", "ue")}
         sizes = {side: panel.size if panel else None for side, panel in panels.items()}
-        candidates = choices.possible_axes(signal, {"user": positions.count, **sizes})
+        candidates = questions.possible_axes(signal, {"user": positions.count, **sizes})
         if len(candidates) != 1:
-            raise choices.axes_question(signal, candidates)
+            raise questions.axes_question(signal, candidates)
         signal = replace(signal, axes=candidates[0])
     signal = signal.checked()
     if signal.size("user") != positions.count:
@@ -205,7 +208,7 @@ class _SiteSlabs:
     site: Site
     order: str
     layout: Format
-    signal: Signal
+    signal: NamedArray
     positions: Positions
     los: Integer[np.ndarray, " users"] | None
     far: Integer[np.ndarray, " users"] | None

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import as_json, checked, differences, flag
-from jchgen.data.arrays import CONTAINERS, MAX_WHOLE_BYTES, StoredArray, open_arrays
+from jchgen.data.arrays import READERS, open_arrays
 from jchgen.data.dataset import (
     Columns,
     Dataset,
@@ -23,11 +23,12 @@ from jchgen.data.dataset import (
     row_count,
     rows_per_block,
 )
+from jchgen.data.readers.stored_array import MAX_WHOLE_BYTES, StoredArray
 from jchgen.data.records import read_records
-from jchgen.importers.file_info import FileInfo
 from jchgen.importers.flags import FileFlags
 from jchgen.importers.formats import UNKNOWN
 from jchgen.importers.importer import import_arrays, positions_within
+from jchgen.importers.metadata import Metadata
 from jchgen.importers.positions import from_array
 from jchgen.radio.panels import Site
 
@@ -128,7 +129,7 @@ def read_positions(
     if path.is_dir():
         blocks = read_records(path).of_kind(Site).blocks
         values = np.concatenate([block["positions"].copy() for block in blocks])
-    elif path.suffix.lower() in CONTAINERS:
+    elif path.suffix.lower() in READERS:
         positions = positions_within(str(path), open_arrays(path), variable)
         values = np.concatenate([positions.read(users) for users in positions.slabs])
     else:
@@ -150,4 +151,4 @@ def _folder(path: Path, flags: FileFlags) -> Dataset[Any]:
         raise UserError(f"{path} is a dataset folder, so {flag(misplaced[0])} does not apply.")
     if not allowed:
         return dataset
-    return replace(dataset, info=FileInfo({}, UNKNOWN, flags).completing(dataset.info))
+    return replace(dataset, info=Metadata({}, UNKNOWN, flags).completing(dataset.info))

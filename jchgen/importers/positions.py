@@ -7,10 +7,12 @@ import numpy as np
 from jaxtyping import Float
 
 from jchgen.base.errors import UserError
-from jchgen.data.arrays import Arrays, StoredArray, listing
-from jchgen.importers.formats import POSITION_NAMES, Format
-from jchgen.importers.signal import Signal
+from jchgen.data.arrays import Arrays, listing
+from jchgen.data.readers.stored_array import StoredArray
+from jchgen.importers.formats import Format
+from jchgen.importers.named_array import NamedArray
 
+POSITION_NAMES = ("positions", "rx_pos", "rx_positions", "rx_position")
 # No site is this small in metres, and none is larger in degrees.
 DEGREES_SPAN = 0.1
 IN_METRES = "Give metres on a flat map, such as UTM's easting and northing."
@@ -40,13 +42,15 @@ def from_array(array: StoredArray, in_columns: bool = False) -> Positions:
     if len(array.shape) != 2 or not fitting or 0 in array.shape:
         raise UserError(f"{array} has shape {array.shape}; expected [N, 2] or [N, 3], N ≥ 1.")
     in_rows = fitting[0 if in_columns else -1] == 1
-    table = Signal((array.usable(),), ("user", "coordinate") if in_rows else ("coordinate", "user"))
+    table = NamedArray(
+        (array.usable(),), ("user", "coordinate") if in_rows else ("coordinate", "user")
+    )
     return Positions(
         str(array), table.size("user"), lambda at: _real(table.read(at, "coordinate")), table.slabs
     )
 
 
-def from_packed(signal: Signal, layout: Format) -> Positions:
+def from_packed(signal: NamedArray, layout: Format) -> Positions:
     """The site paper repeats a user's position beside every one of its coefficients."""
     if signal.size("packed") not in (3, 4) or layout.packed_channel is None:
         raise UserError(f"{signal} has shape {signal.shape}; its last axis must be h, x, y and z.")

@@ -23,7 +23,7 @@ def test_damaged_files_are_refused_by_name(files, refusal, suffix):
 
 
 def test_flipped_bits_in_an_npz_are_noticed(files, refusal, monkeypatch):
-    monkeypatch.setattr("jchgen.importers.signal.SLAB_BYTES", 8192)
+    monkeypatch.setattr("jchgen.importers.named_array.SLAB_BYTES", 8192)
     content = bytearray(Path("site.npz").read_bytes())
     content[20_001] ^= 1
     Path("bad.npz").write_bytes(content)

@@ -177,7 +177,7 @@ def test_positions_come_from_any_file(files, tools, name):
 @pytest.mark.parametrize("name", ["a.npy", "f.npy", "a.npz", "f.npz", "a.h5", "a.mat"])
 @pytest.mark.parametrize("axes", ["user ue bs", "ue bs user"])
 def test_slabs_join_up_and_name_a_bad_row(files, tools, monkeypatch, name, axes):
-    monkeypatch.setattr("jchgen.importers.signal.SLAB_BYTES", 7 * 1024)
+    monkeypatch.setattr("jchgen.importers.named_array.SLAB_BYTES", 7 * 1024)
     flags = {"axes": axes, "positions": "users.csv", "antenna_order": "sionna"}
 
     def read(waves):

@@ -74,7 +74,7 @@ def test_training_outlives_a_damaged_checkpoint_and_a_full_disk(command, train):
 
 
 def test_the_same_command_remakes_damaged_shards(command, site_file):
-    small = "import jchgen.data.conversion as c, jchgen.importers.signal as a\n"
+    small = "import jchgen.data.conversion as c, jchgen.importers.named_array as a\n"
     small += "c.SHARD_BYTES = a.SLAB_BYTES = 2**13"
     command("convert", site_file, "--out", "data", before=small)
     first, second, third, *_ = sorted(Path("data").glob("shard-*"))

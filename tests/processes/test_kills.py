@@ -16,7 +16,7 @@ SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT)
 SLOWED = """
 import os, time, signal, jchgen.data.outputs as o, jchgen.data.conversion as c
 import jchgen.data.records as r, jchgen.base.console as bars
-import jchgen.importers.signal as a, jchgen.simulate.sequence_export as s
+import jchgen.importers.named_array as a, jchgen.simulate.sequence_export as s
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 o.SHARD_BYTES = c.SHARD_BYTES = 2**16
 s.SHARD_VALUES, r.WRITERS = 2**7, 2

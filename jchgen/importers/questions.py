@@ -14,7 +14,7 @@ from jaxtyping import Complex
 from scipy.special import entr
 
 from jchgen.base.errors import UserError
-from jchgen.importers.signal import Signal
+from jchgen.importers.named_array import NamedArray
 from jchgen.radio.antenna_order import NAMED_ORDERS, numbering
 from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel
 
@@ -31,7 +31,7 @@ Vectors = Complex[np.ndarray, "n antennas"]
 """Channels across one panel, in the file's order."""
 
 
-def probe(signal: Signal, side: str) -> Vectors:
+def probe(signal: NamedArray, side: str) -> Vectors:
     """Some users that have a path, scaled to a peak of 1, along the axis `side`."""
     fixed = {name: signal.size(name) // 2 for name in {*signal.axes} - {"user", side, "complex"}}
     single, slabs = replace(signal, picks=fixed | signal.picks), signal.slabs
@@ -64,7 +64,7 @@ def effective_beams(vectors: Vectors, panel: Panel, order: str) -> float:
 
 
 def panel_question(
-    signal: Signal,
+    signal: NamedArray,
     side: str,
     known: Panel | None,
     polarisations: int,
@@ -88,7 +88,7 @@ def panel_question(
     )
 
 
-def doubt(signal: Signal, side: str, panel: Panel, order: str) -> str | None:
+def doubt(signal: NamedArray, side: str, panel: Panel, order: str) -> str | None:
     """A warning, if another arrangement of as many antennas is far sparser."""
     vectors = probe(signal, side)
     others = _distinct(_panels(panel.size, panel.polarisations), [order, *NAMED_ORDERS])
@@ -104,7 +104,7 @@ def doubt(signal: Signal, side: str, panel: Panel, order: str) -> str | None:
     )
 
 
-def possible_axes(signal: Signal, sizes: dict[str, int | None]) -> list[tuple[str, ...]]:
+def possible_axes(signal: NamedArray, sizes: dict[str, int | None]) -> list[tuple[str, ...]]:
     """Each naming of a site's axes that has these `sizes` of user, ue and bs, where known."""
     shape = signal.parts[0].shape
     long = [at for at, n in enumerate(shape) if n > 1]
@@ -133,7 +133,7 @@ def possible_axes(signal: Signal, sizes: dict[str, int | None]) -> list[tuple[st
     return found
 
 
-def axes_question(signal: Signal, candidates: list[tuple[str, ...]]) -> UserError:
+def axes_question(signal: NamedArray, candidates: list[tuple[str, ...]]) -> UserError:
     answers = {}
     for axes in candidates[: 8 * MOST_SHOWN]:
         named = replace(signal, axes=axes)
@@ -149,7 +149,7 @@ def axes_question(signal: Signal, candidates: list[tuple[str, ...]]) -> UserErro
     )
 
 
-def index_question(signal: Signal, axis: str, rank: bool) -> UserError:
+def index_question(signal: NamedArray, axis: str, rank: bool) -> UserError:
     """Ask which subcarrier, transmitter or time step to read."""
     count = signal.size(axis)
     offered = range(count) if count <= MOST_SHOWN else (count // 2, 0, count - 1)
@@ -163,7 +163,7 @@ def index_question(signal: Signal, axis: str, rank: bool) -> UserError:
     )
 
 
-def _fewest_beams(signal: Signal) -> float:
+def _fewest_beams(signal: NamedArray) -> float:
     """On whichever BS panel fits best."""
     vectors = probe(signal, "bs")
     return min(effective_beams(vectors, x, OUR_ORDER) for x in _panels(signal.size("bs"), 1))

@@ -10,15 +10,15 @@ from jchgen.base.errors import UserError
 from jchgen.data.arrays import Arrays
 from jchgen.data.dataset import Timing
 from jchgen.data.npz import ORDER_KEY, USER_ORDER_KEY
-from jchgen.importers import choices
+from jchgen.importers import questions
 from jchgen.importers.flags import FileFlags
 from jchgen.importers.formats import FORMATS, Format
-from jchgen.importers.signal import Signal
+from jchgen.importers.named_array import NamedArray
 from jchgen.radio.antenna_order import NAMED_ORDERS, moves
 from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel, Site
 
 
-class FileInfo:
+class Metadata:
     def __init__(self, arrays: Arrays, layout: Format, flags: FileFlags) -> None:
         self._arrays, self._layout, self._flags = arrays, layout, flags
 
@@ -32,7 +32,7 @@ class FileInfo:
         spacing = self._numbers(f"{side}_spacing", 2, "2 positive numbers", positive=True)
         return Panel(*sides, self._polarisations(side), spacing or Panel.spacing)  # type: ignore[call-arg]
 
-    def site(self, signal: Signal) -> tuple[Site, str]:
+    def site(self, signal: NamedArray) -> tuple[Site, str]:
         """The site, and the order of the file's own antennas."""
         # The names of arrays suggest a tool. Only a flag or a key is taken for its word.
         trusted = self._flags.format or self._layout is FORMATS["jchgen"]
@@ -44,7 +44,7 @@ class FileInfo:
         user_order = self._flags.antenna_order or self._order(USER_ORDER_KEY) or order
         if self._layout is not FORMATS["jchgen"] and not self._layout.in_beamspace:
             for side, panel in (("bs", bs_panel), ("ue", ue_panel)):
-                if warning := choices.doubt(signal, side, panel, order):
+                if warning := questions.doubt(signal, side, panel, order):
                     note(warning)
         return self.completing(Site(bs_panel, ue_panel, antenna_order=user_order)), order
 
@@ -54,7 +54,7 @@ class FileInfo:
         said["carrier_hz"] = self._positive("carrier_hz")
         return replace(site, **{key: value for key, value in said.items() if value is not None})
 
-    def _settled_panel(self, signal: Signal, side: str, order: str | None) -> Panel:
+    def _settled_panel(self, signal: NamedArray, side: str, order: str | None) -> Panel:
         antennas, polarisations = signal.size(side), self._polarisations(side)
         if antennas > MAX_ANTENNAS or antennas % polarisations:
             raise UserError(
@@ -69,10 +69,10 @@ class FileInfo:
                 f": {antennas} {side.upper()} antennas, where {side}_panel {panel} has "
                 f"{panel.size}. Put it right with {dual}--{side}-panel or --axes."
             )
-        if panel is None or (order is None and not choices.orders_agree(panel)):
+        if panel is None or (order is None and not questions.orders_agree(panel)):
             orders = [order] if order else [self._layout.antenna_order or OUR_ORDER, *NAMED_ORDERS]
             rank = not self._layout.in_beamspace
-            raise choices.panel_question(signal, side, panel, polarisations, orders, rank)
+            raise questions.panel_question(signal, side, panel, polarisations, orders, rank)
         return panel
 
     def _polarisations(self, side: str) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Complex, Shaped
 
 from jchgen.base.errors import UserError
-from jchgen.data.arrays import StoredArray
+from jchgen.data.readers.stored_array import StoredArray
 
 SLAB_BYTES = 2**24
 MAX_SLAB_BYTES = 2**27
@@ -15,7 +15,7 @@ MAX_USER_BYTES = 2**30
 
 
 @dataclass(frozen=True)
-class Signal:
+class NamedArray:
     parts: tuple[StoredArray, ...]
     """One array, or the real and the imaginary part."""
     axes: tuple[str, ...]
@@ -34,10 +34,10 @@ class Signal:
     def size(self, axis: str) -> int:
         return math.prod(n for name, n in zip(self.axes, self.shape, strict=True) if name == axis)
 
-    def picking(self, **picks: int) -> "Signal":
+    def picking(self, **picks: int) -> "NamedArray":
         return replace(self, picks=self.picks | picks)
 
-    def checked(self) -> "Signal":
+    def checked(self) -> "NamedArray":
         first = self.parts[0]
         if not math.prod(self.shape):
             raise UserError(f"{self} is empty: its shape is {first.shape}.")
