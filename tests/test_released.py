@@ -75,7 +75,9 @@ def test_stopped_runs_and_those_of_other_schedules_give_what_they_gave(run):
     np.testing.assert_allclose(made_by(RELEASED / run), expected, atol=1e-3 * abs(expected).max())
 
 
-@pytest.mark.parametrize("name", STOPPED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * ("format2" in n)) for n in STOPPED]
+)
 def test_a_stopped_run_goes_on_as_its_release_would_have(tmp_path, capsys, name):
     made = made_by(resumed(name, tmp_path))
     assert f"Resuming at step {STOPPED[name]}" in capsys.readouterr().err

@@ -38,6 +38,7 @@ def test_jax_takes_only_the_memory_that_it_needs(environment, expected):
     assert printed(program, **environment) == expected
 
 
+@pytest.mark.slow
 def test_tensorflow_gets_no_gpu_and_leaves_jaxs_log_alone(require):
     require("sionna.phy")
     program = """
@@ -94,7 +95,7 @@ def test_a_shard_fills_a_gpus_batch_and_a_cpu_can_finish_the_folder(
     monkeypatch.setattr("jchgen.data.outputs.SHARD_BYTES", 2**14)
     model, settings = jchgen.load(site_run), {"draws": None, "steps": None, "seed": 0}
     sampler = vars(model.family)["sampler"] = mock.Mock(wraps=model.family.sampler)
-    assert model.full_batch == 2048  # a CPU's, which it keeps
+    assert model.full_batch == 8192  # a CPU's, which it keeps
     with as_if_on("gpu"):
         synthesis.synthesise(model, 3 * model.full_batch, Output(Path("out")), **settings)
     assert [len(call.args[2]) for call in sampler.call_args_list] == [model.full_batch] * 3

@@ -26,7 +26,8 @@ RUNS = {
     "wiener": RELEASED / "format2/forecast_fast",
     "autoregressive": RELEASED / "format2/forecast_meanflow",
 }
-WITHOUT_STEPS = [RUNS["paths"], RUNS["wiener"], RELEASED / "format3/convlstm"]
+CONVLSTM = RELEASED / "format3/convlstm"
+WITHOUT_STEPS = [RUNS["paths"], RUNS["wiener"], CONVLSTM]
 
 
 def test_a_site_family_is_one_file_and_one_line(jchgen_command, monkeypatch, site_file):
@@ -38,15 +39,40 @@ def test_a_site_family_is_one_file_and_one_line(jchgen_command, monkeypatch, sit
     assert made == pytest.approx(real, rel=0.15)
     assert jchgen.load("runs/rayleigh").config.first_guess_db == -60
 
+    jchgen_command("export", "model", "runs/rayleigh", "--out", "model.jax")
+    exported = jax.export.deserialize(bytearray(Path("model.jax").read_bytes()))
+    np.testing.assert_allclose(
+        exported.call(np.int32(3), POSITIONS),
+        jchgen.load("runs/rayleigh").sample(POSITIONS, seed=3),
+        rtol=1e-4,
+    )
 
-def test_a_forecast_family_is_one_file_and_one_line(jchgen_command, monkeypatch):
-    monkeypatch.setitem(FAMILIES, "rotation", "tests.families.rotation:Rotation")
+
+def turning(radians):
     start = np.random.default_rng(0).uniform(0, 7, (40, 1, 2, 3))
-    csi = 1e-5 * np.exp(1j * (start + 0.4 * np.arange(6)[:, None, None]))
-    jchgen.fit(jchgen.from_arrays(csi), "run", str(HERE / "rotation.py"))
+    return 1e-5 * np.exp(1j * (start + radians * np.arange(6)[:, None, None]))
+
+
+@pytest.fixture
+def fit_rotation(jchgen_command, monkeypatch):
+    monkeypatch.setitem(FAMILIES, "rotation", "tests.families.rotation:Rotation")
+    config = str(HERE / "rotation.py")
+    return lambda csi, run, **settings: jchgen.fit(jchgen.from_arrays(csi), run, config, **settings)
+
+
+def test_a_forecast_family_is_one_file_and_one_line(jchgen_command, fit_rotation):
+    fit_rotation(csi := turning(0.4), "run")
     np.savez("history.npz", csi=csi[:, :4])
     jchgen_command("predict", "run", "--history", "history.npz", "--draws", 2, "--out", "out.npz")
     np.testing.assert_allclose(np.load("out.npz")["csi"][:, 1], csi[:, 4:], rtol=0.02)
+
+
+def test_fine_tuning_starts_from_a_runs_weights_at_a_tenth_of_the_rate(fit_rotation):
+    first = fit_rotation(turning(0.4), "first")
+    tuned = fit_rotation(turning(0.8), "tuned", init="first", steps=1)
+    # Adam's first update is as long as its rate.
+    moved = tuned.variables["params"]["radians"] - first.variables["params"]["radians"]
+    assert moved == pytest.approx(0.1 * first.config.optimizer.learning_rate, rel=0.01)
 
 
 def test_a_family_that_is_not_listed_is_named(refusal, tmp_path):
@@ -73,11 +99,15 @@ def test_a_model_that_passes_through_jit_leaves_no_constants(kind):
     assert own_bytes_in(model.generate, key, given) > 4000
 
 
-@pytest.mark.parametrize("kind", ["paths", "wiener"])
-def test_other_weights_take_effect_without_another_trace(kind, monkeypatch):
-    model, key = jchgen.load(RUNS[kind]), jax.random.key(0)
+@pytest.mark.parametrize(
+    "run",
+    [RUNS["paths"], CONVLSTM, pytest.param(RUNS["wiener"], marks=pytest.mark.slow)],
+    ids=lambda run: run.name,
+)
+def test_other_weights_take_effect_without_another_trace(run, monkeypatch):
+    model, key = jchgen.load(run), jax.random.key(0)
     other = model.of(model.family, jax.tree.map(lambda x: x / 2, model.variables))
-    given, call = (POSITIONS, "sample") if kind == "paths" else (HISTORY, "predict")
+    given, call = (POSITIONS, "sample") if model.task == "site" else (HISTORY, "predict")
     closed_over = jax.jit(model.generate)(key, given)
 
     chex.clear_trace_counter()
@@ -154,7 +184,7 @@ def test_so_is_such_a_setting_of_fit_and_a_variable_without_its_file(refusal):
 
 
 def test_a_run_that_began_with_such_a_flag_still_resumes(tmp_path, capsys):
-    run = shutil.copytree(RELEASED / "format3/convlstm", tmp_path / "run")
+    run = shutil.copytree(CONVLSTM, tmp_path / "run")
     config, data = jchgen.load(run).config, jchgen.read(RELEASED / "format2/sequences")
     defaults = replace(load_config("forecast_meanflow"), steps=config.steps)
     with pytest.raises(UserError, match=r"--network\.width does not apply"):

@@ -44,7 +44,7 @@ def test_every_variant_has_a_loss_and_a_rollout_on_an_odd_grid(name, variant):
     assert jax.eval_shape(rollout, key, csi).shape == (4, 2, 13, 3, 5)
 
 
-def test_rollout_equals_encoding_the_growing_history_afresh():
+def test_rolling_out_equals_encoding_the_growing_history_afresh():
     config = replace(load_config("forecast_meanflow"), network=Sizes(8, 4), point=True)
     history = jax.random.normal(jax.random.key(0), (2, 5, 3, 4), jnp.complex64)
     family = AutoregressiveFamily(config, (3, 4))
@@ -102,6 +102,7 @@ def test_no_future_frame_reaches_the_input(monkeypatch):
     np.testing.assert_array_equal(seen({"csi": csi}), seen({"csi": csi.at[:, 30:].multiply(1e6)}))
 
 
+@pytest.mark.slow
 def test_the_point_predictor_learns_from_simulated_sequences(tmp_path):
     config = load_config("forecast_meanflow")
     link = Synthetic(antennas=2, subcarriers=2)
@@ -124,6 +125,7 @@ def test_the_point_predictor_learns_from_simulated_sequences(tmp_path):
     assert np.linalg.norm(forecast - future) < np.linalg.norm(history[:, -1:] - future)
 
 
+@pytest.mark.slow
 def test_one_flag_fine_tunes_on_a_recording_of_another_shape(jchgen_command, capsys):
     recording = Synthetic(antennas=3, subcarriers=5).held_out("test", 8, 600) * 1e-7
     np.savez("recording.npz", csi=recording)

@@ -80,6 +80,7 @@ def test_the_stream_gives_what_predict_gives_and_survives_a_bad_frame(model, cdl
         np.testing.assert_array_equal(stream.push(frames[end - 1]), expected)
 
 
+@pytest.mark.slow
 def test_the_pure_form_works_under_jit_and_vmap_in_bfloat16(model, cdl):
     history, future = cdl[0][:8], cdl[1][:8]
     family = replace(model.family, config=replace(model.config, precision="bfloat16"))

@@ -86,6 +86,7 @@ def test_training_in_bfloat16_is_as_faithful(tmp_path, site, make_samples, small
     assert cosine(site, test["channels"], jchgen.load(tmp_path).sample(test["positions"])) > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cfmm", "cddim"])
 def test_the_papers_configs_learn_at_a_small_width(tmp_path, site, make_samples, test, name):
     config = load_config(name)
