@@ -1,7 +1,7 @@
 """A network that turns noise into a beamspace image, by diffusion, flow matching or MeanFlow."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal
 
 import jax
@@ -114,7 +114,7 @@ class FlowFamily(SiteFamily):
         images = self.config.method.sample(network, noise, codec.condition(local), steps)
         return codec.decode(images, local, turn)
 
-    @property
+    @cached_property
     def _folded(self) -> Any:
         return self.config.network.build(compute_dtype(self.config.precision), folded=True)
 
