@@ -17,6 +17,15 @@ from jchgen.site.evaluation import metrics
 ROOT = Path(__file__).parents[2]
 
 
+def test_the_module_form_takes_the_flags_of_a_config_file(tmp_path):
+    flags = "--config", ROOT / "configs/cfmm.py", "--method.steps", "0"
+    command = [sys.executable, "-m", "jchgen.train", *flags]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 2
+    assert "--method.steps 0" in result.stderr
+
+
+@pytest.mark.slow
 def test_the_module_form_trains_a_config_file_on_the_built_in_site(tmp_path):
     flags = ["--epochs", "1", "--train-size", "200", "--network.width", "8", "--validations", "0"]
     command = [sys.executable, "-m", "jchgen.train", "--config", ROOT / "configs/cfmm.py", *flags]
