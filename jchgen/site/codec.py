@@ -16,6 +16,7 @@ from jchgen.radio.beamspace import to_antennas, to_beams
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
 from jchgen.site.family import Channels, Local
+from jchgen.site.neighbours import Lookup
 from jchgen.site.site_map import SiteMap
 
 Images = Float[Array, "batch ue bs 2"]
@@ -39,6 +40,7 @@ class Representation:
 class Codec:
     site: Site
     site_map: SiteMap
+    lookup: Lookup
     settings: Representation
 
     @property
@@ -94,7 +96,8 @@ class Codec:
         return local + self.settings.jitter * spread * jax.random.normal(key, local.shape)
 
     def _of_nearest(self, per_place: np.ndarray, local: Local) -> Shaped[Array, " batch"]:
-        return jnp.asarray(per_place)[self.site_map.nearest_place(local)]
+        lookup, places = jax.tree.map(jnp.asarray, (self.lookup, self.site_map.places))
+        return jnp.asarray(per_place)[lookup.nearest(places, local)]
 
     @property
     def _steers(self) -> bool:

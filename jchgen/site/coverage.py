@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
-from scipy.spatial import KDTree
 
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.inference.batching import draw_key
+from jchgen.site.neighbours import NeighbourSearch
 from jchgen.site.site_map import SiteMap
 
 CORNERS = 5
@@ -23,12 +23,11 @@ POSITION_DRAW = 2**32 - 1  # no channel has this number
 
 class Coverage:
     def __init__(self, site_map: SiteMap) -> None:
-        self._map, self._tree = site_map, KDTree(site_map.places)
+        self._map, self._search = site_map, NeighbourSearch(site_map.places)
         places, typical = site_map.places, np.median(site_map.spacing)
         # A lone user says little about its surroundings.
         self._spacing = np.clip(site_map.spacing, typical, 2 * typical)
-        ranks = np.minimum(np.arange(CORNERS) + 2, len(places))
-        lengths, rows = self._tree.query(places, ranks)
+        lengths, rows = self._search.nearest(places, CORNERS, skip=1)
         # A longer side may cross a building, so it only points the way for a short step.
         too_long = lengths > LONGEST_SIDE * typical
         shares = np.where(too_long, 0.25 * typical / np.maximum(lengths, SAME_PLACE_M), 1)
@@ -36,8 +35,9 @@ class Coverage:
         self._sides = np.ldexp(np.trunc(mantissa * 2**SIDE_BITS), exponent - SIDE_BITS)
 
     def is_far(self, positions: Float[np.ndarray, "n coordinates"]) -> Bool[np.ndarray, " n"]:
-        distances, nearest = self._tree.query(self._map.to_local(positions), workers=-1)
-        return distances > FAR * self._spacing[nearest] + SAME_PLACE_M
+        """Whether each lies where training had no users. Positions are the user's, in metres."""
+        distances, nearest = self._search.nearest(self._map.to_local(positions))
+        return (distances > FAR * self._spacing[nearest] + SAME_PLACE_M)[:, 0]
 
     def draw(self, seed: int, first: int, count: int) -> Float[Array, "count 3"]:
         """Local positions on the device: rows `first` onward of a list that repeats after 2³²."""

@@ -1,8 +1,9 @@
 """A network that turns noise into a beamspace image, by diffusion, flow matching or MeanFlow."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,9 @@ from pydantic import Discriminator
 from tyro.conf import Suppress
 
 from jchgen.base.devices import compute_dtype, on_cpu
+from jchgen.data.arrays import open_arrays
 from jchgen.data.dataset import Columns
+from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Feed, Index
 from jchgen.data.split import Rows
 from jchgen.methods.diffusion import Diffusion
@@ -24,15 +27,20 @@ from jchgen.nets.unet import UNet
 from jchgen.radio.panels import Site
 from jchgen.site.codec import Codec, Representation
 from jchgen.site.config import SiteConfig
-from jchgen.site.family import Channels, Local, SiteFamily
+from jchgen.site.family import MAP_FILE, Channels, Local, SiteFamily
+from jchgen.site.neighbours import Lookup
+from jchgen.training.run_folder import write_arrays
 from jchgen.training.step import Objective, Variables
 
 NETWORK_PARTS = ("body", "embed_times", "embed_condition")
 # The arrays of the site map that decoding looks up. They grow with the site.
-LOOKED_UP = ("nearest", "gain", "direct")
+LOOKED_UP = ("places", "gain", "direct")
+LOOKUP_FILE = "lookup.npz"
+# Users in a leaf of the lookup, of which the nearest counts.
+CANDIDATES = 4
 UNROLL = 5
 
-Weights = tuple[Variables, dict[str, Any]]
+Weights = tuple[Variables, Lookup, dict[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +55,23 @@ class FlowConfig(SiteConfig):
 
 class FlowFamily(SiteFamily):
     config: FlowConfig
+    tables: Lookup
+
+    @classmethod
+    def fit(cls, config: FlowConfig, index: Index, rows: Rows) -> Self:
+        family = super().fit(config, index, rows)
+        return replace(family, tables=Lookup.fit(family.site_map.places, CANDIDATES))
+
+    def write(self, run: Path) -> None:
+        write_arrays(run / LOOKUP_FILE, self.tables._asdict())
+        super().write(run)
+
+    @classmethod
+    def read(cls, config: FlowConfig, data: dict[str, Any], run: Path) -> Self:
+        family = super().read(config, data, run)
+        if (grid := open_arrays(run / MAP_FILE).get("nearest")) is not None:
+            return replace(family, tables=Lookup.of_grid(grid.whole(), family.site_map.span))
+        return replace(family, tables=Lookup(**read_arrays(run / LOOKUP_FILE, Lookup._fields)))
 
     @classmethod
     def unused(cls, config: FlowConfig, info: Any) -> dict[str, str]:
@@ -95,12 +120,12 @@ class FlowFamily(SiteFamily):
     def prepare(self, variables: Variables) -> Weights:
         shapes = jax.eval_shape(self._example)  # computing it would compile at every load
         network = prepared(self._folded, self.config.network.fold(variables), *shapes)
-        return network, {name: getattr(self.site_map, name) for name in LOOKED_UP}
+        return network, self.tables, {name: getattr(self.site_map, name) for name in LOOKED_UP}
 
     def channels(
         self, weights: Weights, keys: Key[Array, " batch"], local: Local, steps: int
     ) -> Channels:
-        variables, codec = weights[0], self._codec(**weights[1])
+        variables, codec = weights[0], self._codec(weights[1], **weights[2])
 
         def randomness(key: PRNGKeyArray) -> tuple[Array, Array]:
             noise_key, turn_key = jax.random.split(key)
@@ -118,8 +143,9 @@ class FlowFamily(SiteFamily):
     def _folded(self) -> Any:
         return self.config.network.build(compute_dtype(self.config.precision), folded=True)
 
-    def _codec(self, **looked_up: Any) -> Codec:
-        return Codec(self.site, self.site_map._replace(**looked_up), self.config.representation)
+    def _codec(self, lookup: Lookup | None = None, **looked_up: Any) -> Codec:
+        site_map = self.site_map._replace(**looked_up)
+        return Codec(self.site, site_map, lookup or self.tables, self.config.representation)
 
     def _example(self) -> tuple[Array, Array, Array]:
         codec, times = self._codec(), jnp.zeros((1, self.config.method.time_inputs))

@@ -7,9 +7,16 @@ import pytest
 
 from jchgen import UserError
 from jchgen.site.codec import Codec, Representation
+from jchgen.site.flow import CANDIDATES
+from jchgen.site.neighbours import Lookup
 from jchgen.site.site_map import SiteMap
 
 FAST = Representation("power", direct_frame=True, align_phase=True)
+
+
+def codec_of(site, samples, settings):
+    site_map = SiteMap.fit(site, [samples])
+    return Codec(site, site_map, Lookup.fit(site_map.places, CANDIDATES), settings)
 
 
 @pytest.mark.parametrize("settings", [Representation(), FAST])
@@ -17,7 +24,7 @@ FAST = Representation("power", direct_frame=True, align_phase=True)
 def test_a_training_channel_comes_back_at_its_own_scale(site, make_samples, settings, scale):
     samples = make_samples(30)
     channels = samples["channels"] * np.float32(scale)
-    codec = Codec(site, SiteMap.fit(site, [samples | {"channels": channels}]), settings)
+    codec = codec_of(site, samples | {"channels": channels}, settings)
     local = jnp.asarray(codec.site_map.to_local(samples["positions"]))
     images, _ = codec.encode(jax.random.key(0), jnp.asarray(channels), local)
     ratio = np.asarray(codec.decode(images, local, jnp.zeros(30)), complex) / channels
@@ -28,7 +35,7 @@ def test_a_training_channel_comes_back_at_its_own_scale(site, make_samples, sett
 
 def test_the_papers_images_peak_at_one(site, make_samples):
     samples = make_samples(5)
-    codec = Codec(site, SiteMap.fit(site, [samples]), Representation())
+    codec = codec_of(site, samples, Representation())
     images, _ = codec.encode(jax.random.key(0), jnp.asarray(samples["channels"]), jnp.zeros((5, 3)))
     np.testing.assert_allclose(np.linalg.norm(images, axis=-1).max((1, 2)), 1, rtol=1e-5)
 

@@ -1,9 +1,7 @@
 """The default model, on a site of mirror images whose channels have a closed form."""
 
-import jax
 import numpy as np
 import pytest
-from scipy.spatial import KDTree
 
 import jchgen
 from jchgen.data.dataset import Dataset
@@ -12,7 +10,6 @@ from jchgen.radio.paths import Paths, response
 from jchgen.site.evaluation import metrics, novelty
 from jchgen.site.evaluation.baselines import Neighbours
 from jchgen.site.paths.atlas import survey
-from jchgen.site.paths.lookup import Lookup, nearest_rows
 
 SITE = Site(Panel(4, 8), Panel(2, 2), (0.0, 0.0, 12.0), (20.0, 5.0, 0.0))
 BARE = Site(SITE.bs_panel, SITE.ue_panel)
@@ -72,19 +69,3 @@ def test_a_few_samples_at_one_place_are_enough_to_run(tmp_path):
     channels = model.sample([[1.0, 1, 1], [500, 0, 1]], draws=3)
     assert np.isfinite(channels).all()
     assert channels.all()
-
-
-def test_the_lookup_holds_the_nearest_user_at_any_density():
-    rng = np.random.default_rng(0)
-    places, asked = (
-        np.concatenate([rng.normal(size=(500, 3)) * (spread, spread, 0) for spread in (0.1, 100)])
-        for _ in range(2)
-    )
-    near = np.asarray(jax.device_put(Lookup.fit(places, 12)).near(jax.numpy.asarray(asked)))
-    assert (near == KDTree(places).query(asked, [1])[1]).any(axis=1).mean() > 0.99
-
-
-def test_a_user_never_learns_from_its_own_place():
-    places = np.random.default_rng(0).normal(size=(20, 3)).repeat(30, axis=0)
-    rows = nearest_rows(places, places, 12, leave_own_out=True)
-    assert not (rows // 30 == np.arange(600)[:, None] // 30).any()

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Complex, Float, Int
-from scipy.spatial import KDTree
 
 from jchgen.data.dataset import gain_db
 from jchgen.radio.extraction import apertures, extract, wrapped
 from jchgen.radio.panels import Site
 from jchgen.site.evaluation.metrics import beam_profile
+from jchgen.site.neighbours import NeighbourSearch
 from jchgen.site.paths.image_sources import ImageSources, fit_sources, frequencies_from
 
 SIGNATURE = 16
@@ -92,7 +92,7 @@ def _axis_weights(
     site: Site, places: Float[np.ndarray, "n 3"], strongest: Float[np.ndarray, "n 4"]
 ) -> Float[np.ndarray, " 4"]:
     """How much each frequency counts in matching: the UE's not at all, if UEs turn at random."""
-    nearest = KDTree(places).query(places, [min(2, len(places))])[1][:, 0]
+    nearest = NeighbourSearch(places).nearest(places, skip=1)[1][:, 0]
     alike = np.cos(strongest - strongest[nearest]).mean(axis=0)
     weights = np.sqrt(apertures(site) * apertures(site).max())
     # UEs that turn about the vertical alone keep their rows' frequency, but not their columns'.

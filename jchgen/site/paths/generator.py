@@ -14,11 +14,11 @@ from jchgen.data.arrays import open_arrays
 from jchgen.data.npz import read_arrays
 from jchgen.nets.path_net import PathModule
 from jchgen.radio.panels import Site
+from jchgen.site.neighbours import Lookup
 from jchgen.site.paths import mixing
 from jchgen.site.paths.atlas import Users
 from jchgen.site.paths.config import PathConfig, PathNet
 from jchgen.site.paths.image_sources import ImageSources
-from jchgen.site.paths.lookup import Lookup
 from jchgen.training.run_folder import write_arrays
 from jchgen.training.step import Variables
 

@@ -11,10 +11,10 @@ from jchgen.data.dataset import Dataset, row_count, take
 from jchgen.data.pipeline import Feed, Index
 from jchgen.data.split import Rows
 from jchgen.radio.panels import Site
+from jchgen.site.neighbours import Lookup, nearest_rows
 from jchgen.site.paths.atlas import survey
 from jchgen.site.paths.config import PathConfig
 from jchgen.site.paths.generator import Atlas
-from jchgen.site.paths.lookup import Lookup, nearest_rows
 from jchgen.site.paths.objective import examples, keep_what_helps, objective, tables
 from jchgen.site.site_map import SiteMap
 from jchgen.training.step import Objective

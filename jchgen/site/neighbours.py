@@ -1,4 +1,7 @@
-"""Which training users are near a position: a balanced tree, which a few gathers descend."""
+"""Which users are near a position: an exact search, and its answers as a table for devices.
+
+Places and positions are in metres.
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,13 +10,33 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.spatial import KDTree
 
+SPACING_NEIGHBOUR = 3
 LEAVES_PER_USER = 64
 DEPTHS = (12, 18)
 PROBES_PER_LEAF = 2
+MOST_PROBED_PLACES = 2**17
 SHARE_SPREAD_EVENLY = 0.2
 
 
+class NeighbourSearch:
+    def __init__(self, places: Float[np.ndarray, "places coordinates"]) -> None:
+        self.places, self._tree = places, KDTree(places)
+
+    def nearest(
+        self, positions: Float[np.ndarray, "n coordinates"], count: int = 1, skip: int = 0
+    ) -> tuple[Float[np.ndarray, "n count"], Int[np.ndarray, "n count"]]:
+        """Distances and rows, after the `skip` nearest. If they run out, the farthest repeats."""
+        ranks = np.minimum(np.arange(count) + skip + 1, len(self.places))
+        return self._tree.query(positions, ranks, workers=-1)
+
+    def spacing(self) -> Float[np.ndarray, " places"]:
+        """From each place to its third nearest."""
+        return self.nearest(self.places, skip=SPACING_NEIGHBOUR)[0][:, 0]
+
+
 class Lookup(NamedTuple):
+    """A balanced tree, which a few gathers descend. A leaf lists the users nearest to it."""
+
     axis: Int[Any, " nodes"]
     """Node 1 is the root, and node n has the children 2n and 2n + 1."""
     threshold: Float[Any, " nodes"]
@@ -37,12 +60,33 @@ class Lookup(NamedTuple):
             np.concatenate(axes, dtype=np.int32), np.concatenate(thresholds, dtype=np.float32), rows
         )
 
+    @classmethod
+    def of_grid(cls, rows: Int[np.ndarray, "x y z"], span: Float[np.ndarray, " 3"]) -> "Lookup":
+        """Runs up to format 3 have a row for each cell of a grid, whose sides are powers of 2."""
+        axes, thresholds = [np.zeros(1, np.int32)], [np.zeros(1, np.float32)]
+        for axis, cells in enumerate(rows.shape):
+            for parts in 2 ** np.arange(cells.bit_length() - 1):
+                # A position on a border belongs to the upper cell.
+                borders = ((np.arange(parts) + 0.5) / parts - 0.5 - 1e-7) * span[axis]
+                nodes = 2 ** (len(axes) - 1)
+                axes.append(np.full(nodes, axis, np.int32))
+                thresholds.append(np.tile(borders.astype(np.float32), nodes // parts))
+        return cls(np.concatenate(axes), np.concatenate(thresholds), rows.reshape(-1, 1))
+
     def near(self, place: Float[Array, "batch 3"]) -> Int[Array, "batch neighbours"]:
         node = jnp.ones(len(place), jnp.int32)
         for _ in range(len(self.rows).bit_length() - 1):
             along = jnp.take_along_axis(place, self.axis[node][:, None], axis=1)[:, 0]
             node = 2 * node + (along > self.threshold[node])
         return self.rows[node - len(self.rows)]
+
+    def nearest(
+        self, places: Float[Array, "n 3"], place: Float[Array, "batch 3"]
+    ) -> Int[Array, " batch"]:
+        """`places` are those that it was fitted to."""
+        rows = self.near(place)
+        squares = sum((places[rows, axis] - place[:, axis, None]) ** 2 for axis in range(3))
+        return rows[jnp.arange(len(rows)), jnp.argmin(squares, axis=1)]
 
 
 def nearest_rows(
@@ -53,8 +97,9 @@ def nearest_rows(
 ) -> Int[np.ndarray, "m count"]:
     """A random row at each of the nearest distinct places, which repeat if there are too few."""
     distinct, place, repeats = np.unique(places, axis=0, return_inverse=True, return_counts=True)
-    ranks = np.arange(1, len(distinct) + 1)[int(leave_own_out and len(distinct) > 1) :][:count]
-    found = KDTree(distinct).query(queries, ranks, workers=-1)[1][:, np.arange(count) % len(ranks)]
+    skip = int(leave_own_out and len(distinct) > 1)
+    found = NeighbourSearch(distinct).nearest(queries, count, skip)[1]
+    found = found[:, np.arange(count) % (len(distinct) - skip)]
     which = np.random.default_rng(0).integers(repeats[found])
     return place.argsort(kind="stable")[(repeats.cumsum() - repeats)[found] + which].astype(
         np.int32
@@ -64,7 +109,8 @@ def nearest_rows(
 def _probes(places: Float[np.ndarray, "n 3"], count: int) -> Float[np.ndarray, "count 3"]:
     """Where positions are likely to be asked for: around the users, and some all over their box."""
     rng = np.random.default_rng(0)
-    spacing = KDTree(places).query(places, [min(4, len(places))])[0]
+    places = places[:: -(-len(places) // MOST_PROBED_PLACES)]
+    spacing = NeighbourSearch(places).spacing()[:, None]
     spread = np.minimum(spacing, np.ptp(places, axis=0))  # users may all have one height
     rows = np.arange(count) % len(places)
     probes = places[rows] + 0.6 * spread[rows] * rng.normal(size=(count, 3))
