@@ -10,30 +10,35 @@ from jchgen.radio.extraction import apertures, extract, wrapped
 from jchgen.radio.panels import Site
 from jchgen.site.evaluation.metrics import beam_profile
 from jchgen.site.neighbours import NeighbourSearch
+from jchgen.site.paths.features import Traits, stacked
 from jchgen.site.paths.image_sources import ImageSources, fit_sources, frequencies_from
 
 SIGNATURE = 16
 # How far a path may lie from a source's, in units of the resolution, and still be counted as its.
 ON_SOURCE = 0.6
 USERS_PER_PASS = 4096
-# The traits that are also read on their own.
-AMPLITUDE, BELONGS = 1, 3
 
 
 class Users(NamedTuple):
     """Each array has a row for each user, or any other axes in its place."""
 
     place: Float[Any, "*users 3"]
+    """In local metres."""
     gain_db: Float[Any, "*users"]
     signature: Float[Any, "*users signature"]
     """The beam powers, in few values whose products are near to their cosines."""
     source_shares: Float[Any, "*users sources"]
+    """Of the user's power, for each image source."""
     frequencies: Float[Any, "*users paths 4"]
+    """See `Paths.spatial_frequencies`. The strongest path comes first."""
     amplitudes: Complex[Any, "*users paths pairs"]
+    """For each pair of polarisations, in a channel of unit mean power."""
     source: Int[Any, "*users paths"]
     """The one that fits each path best."""
     traits: Float[Any, "*users paths traits"]
+    """`Traits`, stacked."""
     rest: Complex[Any, "*users pairs ue_places bs_places"]
+    """What the paths leave unexplained."""
 
 
 def survey(
@@ -43,6 +48,7 @@ def survey(
     channels: Complex[np.ndarray, "n ue bs"],
     paths_per_user: int,
 ) -> tuple[Users, ImageSources]:
+    """Split channels into paths, and find the image sources of those. Places are local metres."""
     paths, rest = extract(site, channels, paths_per_user)
     frequencies = paths.spatial_frequencies(site.panels).astype(np.float32)
     amplitudes = paths.gains.reshape(*frequencies.shape[:2], -1)
@@ -64,27 +70,29 @@ def survey(
     source_shares = np.zeros((len(places), len(sources.places)))
     np.add.at(source_shares, (np.arange(len(places))[:, None], source), belongs * shares)
     from_strongest = abs(wrapped(frequencies - frequencies[:, :1])) * apertures(site)
-    # Each is about 1 in size. The shipped weights depend on their order and scale.
-    traits = np.broadcast_arrays(
-        np.log(shares + 1e-4) / 3 + 1,
-        np.sqrt(shares),
-        np.sqrt(shares[:, :1]),
-        belongs,
-        source == 0,
-        np.sqrt(source_shares.mean(axis=0))[source] * 2,
-        *np.moveaxis(np.tanh(misfit), -1, 0),
-        *np.moveaxis(np.tanh(from_strongest), -1, 0),
-        *(weights[at] / max(weights.max(), 1e-6) for at in (0, 1)),
+    traits = Traits(
+        log_share=np.log(shares + 1e-4) / 3 + 1,
+        amplitude=np.sqrt(shares),
+        strongest_amplitude=np.sqrt(shares[:, :1]),
+        belongs=belongs,
+        from_main_source=source == 0,
+        source_amplitude=np.sqrt(source_shares.mean(axis=0))[source] * 2,
+        misfit=np.tanh(misfit),
+        from_strongest=np.tanh(from_strongest),
+        ue_weights=weights[None, None, :2] / max(weights.max(), 1e-6),
     )
     axes = np.linalg.eigh(profiles.T @ profiles)[1][:, ::-1][:, :SIGNATURE]
-    real = (places, gain_db(channels), profiles @ axes, source_shares, frequencies)
     users = Users(
-        *(x.astype(np.float32) for x in real),
-        amplitudes,
-        source.astype(np.int32),
-        np.stack(traits, axis=-1).astype(np.float32),
-        rest,
-    )  # type: ignore[call-arg]
+        place=places.astype(np.float32),
+        gain_db=gain_db(channels).astype(np.float32),
+        signature=profiles @ axes,
+        source_shares=source_shares.astype(np.float32),
+        frequencies=frequencies,
+        amplitudes=amplitudes,
+        source=source.astype(np.int32),
+        traits=stacked(traits).astype(np.float32),
+        rest=rest,
+    )
     return users, sources
 
 

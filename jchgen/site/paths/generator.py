@@ -18,6 +18,7 @@ from jchgen.site.neighbours import Lookup
 from jchgen.site.paths import mixing
 from jchgen.site.paths.atlas import Users
 from jchgen.site.paths.config import PathConfig, PathNet
+from jchgen.site.paths.features import WIDTHS, NeighbourFeatures, PathFeatures
 from jchgen.site.paths.image_sources import ImageSources
 from jchgen.training.run_folder import write_arrays
 from jchgen.training.step import Variables
@@ -50,7 +51,7 @@ def initial_variables(config: PathConfig, key: PRNGKeyArray) -> Variables:
     if config.prior and config.network == PathNet():
         arrays = {name: array.whole() for name, array in open_arrays(PRIOR).items()}
         return unflatten_dict(arrays, sep="/")
-    features = (jnp.zeros((1, n)) for n in (mixing.NEIGHBOUR_FEATURES, mixing.PATH_FEATURES))
+    features = (jnp.zeros((1, WIDTHS[kind])) for kind in (NeighbourFeatures, PathFeatures))
     return dict(PathModule(config.network.width).init(key, *features))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,14 +13,13 @@ from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.extraction import apertures, from_pairs
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths, response
-from jchgen.site.paths.atlas import AMPLITUDE, BELONGS, Users
+from jchgen.site.paths.atlas import Users
+from jchgen.site.paths.features import AMPLITUDE, BELONGS, NeighbourFeatures, PathFeatures, stacked
 from jchgen.site.paths.image_sources import ImageSources, frequencies_from
 
 Head = Callable[[Array], Array]
 
 DISTANCE_POWER = 2.5
-NEIGHBOUR_FEATURES = 19
-PATH_FEATURES = 42
 NOISE_PER_PATH = 6
 
 
@@ -27,7 +27,9 @@ class View(NamedTuple):
     """What a position sees of each of its neighbours."""
 
     features: Float[Array, "batch neighbours features"]
+    """`NeighbourFeatures`, stacked."""
     log_weights: Float[Array, "batch neighbours"]
+    """Each one's chance to be chosen."""
     gain_db: Float[Array, "batch neighbours"]
     """That of a channel that is made from each."""
     source_shares: Float[Array, "batch sources"]
@@ -35,55 +37,17 @@ class View(NamedTuple):
 
 
 def view(head: Head, sources: ImageSources, place: Float[Array, "batch 3"], near: Users) -> View:
-    offset = place[:, None] - near.place
+    """Weigh the users `near` each `place`, as [batch, neighbours], and carry their gains to it."""
+    offset, origins = place[:, None] - near.place, jnp.asarray(sources.places)
     distance = _length(offset) + SAME_PLACE_M
     softened = distance + 0.3 * distance.mean(axis=1, keepdims=True)
     spacing = jax.lax.rsqrt(jnp.mean(softened**-2, axis=1, keepdims=True))
     step, reach = offset / spacing[..., None], distance / spacing
-    plain = jax.nn.softmax(-2 * jnp.log(reach + 0.1))
-
-    def agreed(values: Array) -> Array:
-        """The mean over the neighbours, by distance."""
-        return jnp.sum(
-            values * plain.reshape(plain.shape + (1,) * (values.ndim - 2)), axis=1, keepdims=True
-        )
-
-    def along_and_across(ray: Float[Array, "batch neighbours 3"]) -> list[Array]:
-        """Shadows run along rays, so a step across one changes more."""
-        unit = ray[..., :2] / (_length(ray[..., :2])[..., None] + SAME_PLACE_M)
-        along = unit[..., 0] * step[..., 0] + unit[..., 1] * step[..., 1]
-        across = abs(unit[..., 0] * step[..., 1] - unit[..., 1] * step[..., 0])
-        turn = across * spacing / (_length(ray) + spacing)
-        return [jnp.tanh(along / 2), jnp.tanh(across / 2), jnp.log(turn + 0.01) / 2 + 1]
-
-    places = jnp.asarray(sources.places)
-    from_source = near.place - places[near.source[..., 0]]
-    on_the_crowded_side = jnp.tanh(jnp.sum(step * agreed(step), -1))
-    apart = sum((step[:, :, None, axis] - step[:, None, :, axis]) ** 2 for axis in range(3))
-    crowding = jnp.log(jnp.sum(jnp.reciprocal(1 + 2 * apart), -1)) - 1
-    usual_beams = 2 * jnp.sum(near.signature * agreed(near.signature), -1) - 1
-    usual_sources = 2 * jnp.sum(jnp.sqrt(near.source_shares * agreed(near.source_shares)), -1) - 1
-    from_main_source = near.source_shares[..., 0]
-    gain_gap = (near.gain_db - agreed(near.gain_db)) / 10
-    # Each is about 1 in size. The shipped weights depend on their order and scale.
-    columns = jnp.broadcast_arrays(
-        jnp.log(reach + 0.05),
-        2 * plain,
-        on_the_crowded_side,
-        crowding,
-        *along_and_across(from_source),
-        *along_and_across(near.place - places[None, :1]),
-        usual_beams,
-        agreed(usual_beams),
-        usual_sources,
-        from_main_source,
-        from_main_source - agreed(from_main_source),
-        jnp.tanh(gain_gap),
-        jnp.tanh(agreed(abs(gain_gap))),
-        near.traits[..., 0, AMPLITUDE],
-        near.traits[..., 0, BELONGS],
+    from_source = near.place - origins[near.source[..., 0]]
+    rays = from_source, near.place - origins[None, :1]
+    features = stacked(
+        _neighbour_features(near, step, reach, spacing, *rays)
     )
-    features = jnp.stack(columns, axis=-1)
     choice, for_gain, blend = jnp.moveaxis(head(features), -1, 0)
     log_weights = jax.nn.log_softmax(2 * choice - DISTANCE_POWER * jnp.log(reach + 0.02))
 
@@ -101,9 +65,55 @@ def view(head: Head, sources: ImageSources, place: Float[Array, "batch 3"], near
     return View(features, log_weights, gain, shares)
 
 
+def _neighbour_features(
+    near: Users,
+    step: Float[Array, "batch neighbours 3"],
+    reach: Float[Array, "batch neighbours"],
+    spacing: Float[Array, "batch 1"],
+    own_ray: Float[Array, "batch neighbours 3"],
+    main_ray: Float[Array, "batch neighbours 3"],
+) -> NeighbourFeatures:
+    """`step` and its length `reach` are in units of `spacing`, which is in metres like the rays."""
+    closeness = jax.nn.softmax(-2 * jnp.log(reach + 0.1))
+
+    def mean(values: Array) -> Array:
+        weights = closeness.reshape(closeness.shape + (1,) * (values.ndim - 2))
+        return jnp.sum(values * weights, axis=1, keepdims=True)
+
+    def step_to(ray: Array) -> Array:
+        """Shadows run along rays, so a step across one changes more."""
+        unit = ray[..., :2] / (_length(ray[..., :2])[..., None] + SAME_PLACE_M)
+        along = unit[..., 0] * step[..., 0] + unit[..., 1] * step[..., 1]
+        across = abs(unit[..., 0] * step[..., 1] - unit[..., 1] * step[..., 0])
+        log_turn = jnp.log(across * spacing / (_length(ray) + spacing) + 0.01)
+        return jnp.stack([jnp.tanh(along / 2), jnp.tanh(across / 2), log_turn / 2 + 1], axis=-1)
+
+    apart = sum((step[:, :, None, axis] - step[:, None, :, axis]) ** 2 for axis in range(3))
+    usual_beams = 2 * jnp.sum(near.signature * mean(near.signature), -1) - 1
+    shares, gain_gap = near.source_shares, (near.gain_db - mean(near.gain_db)) / 10
+    return NeighbourFeatures(
+        log_distance=jnp.log(reach + 0.05),
+        closeness=2 * closeness,
+        on_the_crowded_side=jnp.tanh(jnp.sum(step * mean(step), -1)),
+        crowding=jnp.log(jnp.sum(jnp.reciprocal(1 + 2 * apart), -1)) - 1,
+        step_to_own_ray=step_to(own_ray),
+        step_to_main_ray=step_to(main_ray),
+        usual_beams=usual_beams,
+        mean_usual_beams=mean(usual_beams),
+        usual_sources=2 * jnp.sum(jnp.sqrt(shares * mean(shares)), -1) - 1,
+        main_share=shares[..., 0],
+        main_share_over_mean=shares[..., 0] - mean(shares[..., 0]),
+        gain_over_mean=jnp.tanh(gain_gap),
+        gain_spread=jnp.tanh(mean(abs(gain_gap))),
+        strongest_amplitude=near.traits[..., 0, AMPLITUDE],
+        strongest_belongs=near.traits[..., 0, BELONGS],
+    )
+
+
 class Changes(NamedTuple):
     frequencies: Float[Array, "batch paths 4"]
     blur: Float[Array, "batch paths 4"]
+    """The standard deviation of `frequencies`, as `fading` is that of `log_amplitude`."""
     log_amplitude: Float[Array, "batch paths"]
     fading: Float[Array, "batch paths"]
     scramble: Float[Array, "batch paths"]
@@ -128,15 +138,16 @@ def changes(
         jnp.take_along_axis(shares, user.source, axis=1)
         for shares in (user.source_shares, source_shares)
     )
-    of_path = [
-        user.traits,
-        jnp.log(abs(shift) * resolution + 0.03) / 2 + 1,
-        jnp.sqrt(jnp.stack([own, common], axis=-1)),
-        jnp.log((common + 0.01) / (own + 0.01))[..., None] / 2,
-        jnp.broadcast_to(features[:, None], (*own.shape, features.shape[-1])),
-    ]
+    of_path = PathFeatures(
+        traits=user.traits,
+        log_shift=jnp.log(abs(shift) * resolution + 0.03) / 2 + 1,
+        own_source_amplitude=jnp.sqrt(own),
+        mean_source_amplitude=jnp.sqrt(common),
+        log_source_ratio=jnp.log((common + 0.01) / (own + 0.01)) / 2,
+        neighbour=features[:, None],
+    )
     ue_move, bs_move, ue_blur, bs_blur, row_blur, louder, fading, scramble = jnp.moveaxis(
-        head(jnp.concatenate(of_path, axis=-1)), -1, 0
+        head(stacked(of_path)), -1, 0
     )
     # By these offsets, an untrained network follows a source that fits, and draws the phase.
     belongs = 6 * user.traits[..., BELONGS] - 1.5
@@ -157,6 +168,7 @@ def channels(
     site: Site, user: Users, changed: Changes, noise: Float[Array, "batch paths noise"]
 ) -> Complex[Array, "batch ue bs"]:
     """At unit mean power. `noise` is uniform on [−1, 1]."""
+    chex.assert_shape(noise, (*changed.fading.shape, NOISE_PER_PATH))
     spread = np.float32(3**0.5) * noise  # to unit variance
     frequencies = changed.frequencies + changed.blur * spread[..., :4]
     size = jnp.exp(changed.log_amplitude + changed.fading * spread[..., 4])
