@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 from scipy.spatial import KDTree
 
@@ -74,9 +75,9 @@ class Lookup(NamedTuple):
         return cls(np.concatenate(axes), np.concatenate(thresholds), rows.reshape(-1, 1))
 
     def near(self, place: Float[Array, "batch 3"]) -> Int[Array, "batch neighbours"]:
-        node = jnp.ones(len(place), jnp.int32)
+        node = jnp.ones(len(place), jnp.uint32)  # a signed index costs a GPU more kernels
         for _ in range(len(self.rows).bit_length() - 1):
-            along = jnp.take_along_axis(place, self.axis[node][:, None], axis=1)[:, 0]
+            along = lax.select_n(self.axis[node], *place.T)
             node = 2 * node + (along > self.threshold[node])
         return self.rows[node - len(self.rows)]
 
@@ -84,9 +85,12 @@ class Lookup(NamedTuple):
         self, places: Float[Array, "n 3"], place: Float[Array, "batch 3"]
     ) -> Int[Array, " batch"]:
         """`places` are those that it was fitted to."""
-        rows = self.near(place)
-        squares = sum((places[rows, axis] - place[:, axis, None]) ** 2 for axis in range(3))
-        return rows[jnp.arange(len(rows)), jnp.argmin(squares, axis=1)]
+        rows = self.near(place).T
+        best, least = rows[0], jnp.full(len(place), jnp.inf)
+        for row in rows:  # an argmin would be a kernel of its own
+            square = sum((places[row, axis] - place[:, axis]) ** 2 for axis in range(3))
+            best, least = jnp.where(square < least, row, best), jnp.minimum(square, least)
+        return best
 
 
 def nearest_rows(

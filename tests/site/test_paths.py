@@ -1,15 +1,19 @@
 """The default model, on a site of mirror images whose channels have a closed form."""
 
+from pathlib import Path
+
+import chex
 import numpy as np
 import pytest
 
 import jchgen
 from jchgen.data.dataset import Dataset
-from jchgen.radio.panels import Panel, Site
+from jchgen.radio.panels import OUR_ORDER, Panel, Site
 from jchgen.radio.paths import Paths, response
 from jchgen.site.evaluation import metrics, novelty
 from jchgen.site.evaluation.baselines import Neighbours
 from jchgen.site.paths.atlas import survey
+from jchgen.site.paths.generator import Atlas
 
 SITE = Site(Panel(4, 8), Panel(2, 2), (0.0, 0.0, 12.0), (20.0, 5.0, 0.0))
 BARE = Site(SITE.bs_panel, SITE.ue_panel)
@@ -38,6 +42,17 @@ def test_the_bs_and_its_image_are_found_from_the_channels_alone():
     np.testing.assert_allclose(sources.places[:2], [SITE.bs_position, IMAGE], atol=1.5)
 
 
+def test_a_survey_gives_the_traits_that_the_shipped_weights_learned_from():
+    run = Path(__file__).parents[1] / "released/format2/site_fast"
+    stored, dataset = Atlas.read(run).users, jchgen.read(run / "train.npz")
+    site, samples = dataset.info, dataset.arrays(OUR_ORDER)
+    bs_place = site.bs_position - (samples["positions"][0] - stored.place[0])
+    users, _ = survey(site, bs_place, stored.place, samples["channels"], stored.source.shape[1])
+    chex.assert_trees_all_equal_shapes_and_dtypes(users, stored)
+    # These channels have one path. The others are found in rounding noise.
+    np.testing.assert_allclose(users.traits[:, 0], stored.traits[:, 0], atol=2e-3)
+
+
 @pytest.mark.parametrize("turned", [False, True], ids=["upright UEs", "UEs at random"])
 def test_without_geometry_it_beats_the_baselines_that_have_it(tmp_path, turned):
     train, test = street(100, 0, turned), street(300, 1, turned)
@@ -63,6 +78,7 @@ def test_without_geometry_it_beats_the_baselines_that_have_it(tmp_path, turned):
     assert novelty.copying(made, real)["novelty"] > 0.5
 
 
+@pytest.mark.slow
 def test_a_few_samples_at_one_place_are_enough_to_run(tmp_path):
     samples = street(3, 0) | {"positions": np.ones((3, 3))}
     model = jchgen.fit(Dataset.in_memory("spot", BARE, samples), tmp_path, holdout=0, steps=60)

@@ -45,9 +45,7 @@ def view(head: Head, sources: ImageSources, place: Float[Array, "batch 3"], near
     step, reach = offset / spacing[..., None], distance / spacing
     from_source = near.place - origins[near.source[..., 0]]
     rays = from_source, near.place - origins[None, :1]
-    features = stacked(
-        _neighbour_features(near, step, reach, spacing, *rays)
-    )
+    features = stacked(_neighbour_features(near, step, reach, spacing, *rays))
     choice, for_gain, blend = jnp.moveaxis(head(features), -1, 0)
     log_weights = jax.nn.log_softmax(2 * choice - DISTANCE_POWER * jnp.log(reach + 0.02))
 
