@@ -31,6 +31,7 @@ def test_own_data(make_samples):
     assert names["model"].sample(names["positions"]).shape == (100, 2, 8)
 
 
+@pytest.mark.slow
 def test_sionna_link(site_run, require):
     require("sionna.phy")
     shutil.copytree(site_run, "runs/site")

@@ -59,7 +59,9 @@ def test_arms_share_the_generators_samples_and_no_test_position(scarce_run, site
             assert pool & rows(everything["channels"]) == rows(seen)
 
 
-@pytest.mark.parametrize("together", [False, True], ids=["cores", "vmap"])
+@pytest.mark.parametrize(
+    "together", [pytest.param(False, marks=pytest.mark.slow), True], ids=["cores", "vmap"]
+)
 def test_members_differ_by_their_data_and_seed_alone(site, make_samples, monkeypatch, together):
     monkeypatch.setattr("jchgen.training.ensemble.on_cpu", lambda: not together)
     settings = Alignment(noise_dbm=-40)
@@ -129,6 +131,7 @@ def test_alignment_learns_stays_below_its_bound_and_resumes(
     assert Path("out/alignment.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_compression_gains_from_more_data(jchgen_command, refusal, scarce_run):
     command = ["downstream", "compression", scarce_run, "--out", "out", "--total", 300]
     jchgen_command(*command, "--seeds", 2, "--steps", 500, "--batch-size", 16)
@@ -136,6 +139,16 @@ def test_compression_gains_from_more_data(jchgen_command, refusal, scarce_run):
     assert nmse["all real"] < min(nmse["scarce real"] - 1, -2)
     assert "PCA" in metrics["verdict"][-1]
     assert "--overwrite" in refusal(*command)
+
+
+def test_compression_scores_the_runs_own_split(jchgen_command, scarce_run):
+    flags = "--total", 12, "--seeds", 2, "--steps", 1, "--batch-size", 2
+    jchgen_command("downstream", "compression", scarce_run, "--out", "out", *flags)
+    trained, test = (np.load(scarce_run / f"{name}.npz")["channels"] for name in ("train", "test"))
+    metrics, pca = means("PCA", "nmse_db")
+    assert pca == {"scarce real": pytest.approx(compression.pca_nmse_db(trained, test))}
+    assert means("CRNet", "nmse_db")[1]["scarce real"] > pca["scarce real"]
+    assert "nothing was generated" in metrics["verdict"][0]
 
 
 def test_unfit_material_is_refused_before_training(refusal, scarce_run, site, make_samples):

@@ -61,6 +61,7 @@ def pair(command):
 
 
 @pytest.mark.parametrize("model", [SMALL_UNET, SMALL_PREDICTOR], ids=["batch norm", "simulated"])
+@pytest.mark.slow
 def test_eight_devices_train_like_one(command, jchgen_command, site_file, model):
     train = "train", *model, "--steps", 6, *(("--data", site_file) if model is SMALL_UNET else ())
     eight = command.start(*train, "--workdir", "eight", JAX_NUM_CPU_DEVICES=8)
@@ -80,6 +81,7 @@ def test_eight_devices_sample_like_one(command, jchgen_command, fast_run):
     assert (abs(ours - theirs).max(axis=(1, 2)) > 1e-4 * abs(theirs).max()).sum() <= 2
 
 
+@pytest.mark.slow
 def test_two_processes_train_like_one_and_stop_and_resume_together(
     command, pair, jchgen_command, site_file
 ):
@@ -116,6 +118,7 @@ def test_two_processes_stream_their_own_records(command, pair, site_file):
     assert log[-1]["error"] < log[0]["error"]
 
 
+@pytest.mark.slow
 def test_two_processes_sample_like_one_and_fail_together(command, pair, jchgen_command, site_run):
     sample = "sample", site_run, "--count", 2000, "--out"
     for process in pair(*sample, "two", before=SMALL_SHARDS):

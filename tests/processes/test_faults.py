@@ -30,6 +30,7 @@ def train(command, site_file):
     return "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 1000, "--workdir"
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_finished_shards(command, jchgen_command, site_run):
     fills_up = (
         "import resource, jchgen.data.outputs as o, jchgen.data.records as r\n"
@@ -47,7 +48,7 @@ def test_a_full_disk_keeps_finished_shards(command, jchgen_command, site_run):
     command.assert_same_data("out", "unbroken", 1e-5)
 
 
-@pytest.mark.parametrize("name", ["out.npz", "out.mat"])
+@pytest.mark.parametrize("name", ["out.npz", pytest.param("out.mat", marks=pytest.mark.slow)])
 def test_a_full_disk_keeps_the_file_that_was_to_be_replaced(command, site_file, name):
     Path(name).write_text("mine")
     said = command(
@@ -57,6 +58,7 @@ def test_a_full_disk_keeps_the_file_that_was_to_be_replaced(command, site_file, 
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [(name, "mine")]
 
 
+@pytest.mark.slow
 def test_training_outlives_a_damaged_checkpoint_and_a_full_disk(command, train):
     command(*train, "unbroken", "--checkpoint-seconds", 0.1)
     run = shutil.copytree("unbroken", Path("run"))
@@ -73,22 +75,28 @@ def test_training_outlives_a_damaged_checkpoint_and_a_full_disk(command, train):
     assert len(list(run.glob("damaged-1000-*/1000"))) == 1
 
 
-def test_the_same_command_remakes_damaged_shards(command, site_file):
-    small = "import jchgen.data.conversion as c, jchgen.importers.named_array as a\n"
-    small += "c.SHARD_BYTES = a.SLAB_BYTES = 2**13"
-    command("convert", site_file, "--out", "data", before=small)
+def test_the_same_command_remakes_damaged_shards(
+    command, jchgen_command, refusal, site_file, monkeypatch, capsys
+):
+    monkeypatch.setattr("jchgen.data.conversion.SHARD_BYTES", 2**13)
+    monkeypatch.setattr("jchgen.importers.named_array.SLAB_BYTES", 2**13)
+    jchgen_command("convert", site_file, "--out", "data")
     first, second, third, *_ = sorted(Path("data").glob("shard-*"))
     first.write_bytes(first.read_bytes()[:999] + b"flip" + first.read_bytes()[1003:])
     second.write_bytes(b"")
     third.unlink()
-    assert "remakes damaged shards" in command("inspect", "data", status=2)
-    assert command("convert", site_file, "--out", "data", before=small).count("is damaged") == 2
+    assert "remakes damaged shards" in refusal("inspect", "data")
+    jchgen_command("convert", site_file, "--out", "data")
+    assert capsys.readouterr().err.count("is damaged") == 2
     command.assert_same_data("data", site_file)
 
 
-@pytest.mark.parametrize("out", ["run", "folder", "file.npz"])
-def test_a_second_command_is_turned_away(command, train, site_run, out):
-    job = (*train, out) if out == "run" else ("sample", site_run, "--count", 200_000, "--out", out)
+@pytest.mark.parametrize(
+    "out", [*(pytest.param(x, marks=pytest.mark.slow) for x in ("run", "folder")), "file.npz"]
+)
+def test_a_second_command_is_turned_away(command, train, site_file, site_run, out):
+    jobs = {"run": train, "folder": ("sample", site_run, "--count", 200_000, "--out")}
+    job = *jobs.get(out, ("convert", site_file, "--out")), out
     held = "import os, time\nsync = os.fsync\ndef wait(file):\n    open('waiting', 'w').close()\n"
     held += "    while not os.path.exists('go'): time.sleep(0.05)\n    sync(file)\nos.fsync = wait"
     first = command.start(*job, before=held)
@@ -98,6 +106,7 @@ def test_a_second_command_is_turned_away(command, train, site_run, out):
     command.finish(first)
 
 
+@pytest.mark.slow
 def test_a_loss_that_turns_nan_keeps_the_last_good_checkpoint(command, train):
     # So steep a decay multiplies the weights by ever more as the rate warms up.
     unstable = "--optimizer.weight-decay", 1e5, "--optimizer.warmup", 0.1
@@ -108,6 +117,7 @@ def test_a_loss_that_turns_nan_keeps_the_last_good_checkpoint(command, train):
     assert np.isfinite(weights).all()
 
 
+@pytest.mark.slow
 def test_too_little_memory_is_named(command, site_file):
     flags = "--config", "site_meanflow", "--network.width", 200_000, "--data", site_file
     limit = "import resource; resource.setrlimit(resource.RLIMIT_AS, (2**36, -1))"

@@ -60,6 +60,7 @@ def ordeal(command):
     return run
 
 
+@pytest.mark.slow
 def test_training(command, ordeal, site_file):
     train = "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 3000
     assert "Resuming" in ordeal((*train, "--checkpoint-seconds", 0.2, "--workdir"), 5)
@@ -67,17 +68,20 @@ def test_training(command, ordeal, site_file):
     assert len(Path("broken/metrics.jsonl").read_text().splitlines()) == 30
 
 
+@pytest.mark.slow
 def test_synthesis(command, ordeal, site_run):
     ordeal(("sample", site_run, "--count", 80_000, "--out"), 5)
     command.assert_same_data("broken", "unbroken")
 
 
+@pytest.mark.slow
 def test_conversion(command, ordeal, site, make_samples):
     write_npz(Path("site.npz"), site, 80_000, [make_samples(80_000)])
     ordeal(("convert", "site.npz", "--out"), 7, setup="a.SLAB_BYTES = 2**16")
     command.assert_same_data("broken", "unbroken")
 
 
+@pytest.mark.slow
 def test_sequence_export(command, ordeal, require):
     require("sionna.phy")
     link = "--antennas", 4, "--subcarriers", 4, "--frames", 8
@@ -85,6 +89,7 @@ def test_sequence_export(command, ordeal, require):
     command.assert_same_data("broken", "unbroken")
 
 
+@pytest.mark.slow
 def test_site_export(command, ordeal, require):
     require("sionna.rt")
     scene = "--scene", "simple_street_canyon", "--bs-position", -30, 0, 12, "--radius", 30
@@ -93,14 +98,14 @@ def test_site_export(command, ordeal, require):
     command.assert_same_data("broken", "unbroken")
 
 
-def test_a_file_is_whole_or_absent(command, site_run):
+def test_a_file_is_whole_or_absent(command, jchgen_command, site_run):
     sample = "sample", site_run, "--out", "out.npz", "--overwrite", "--count"
-    command(*sample, 10)
+    jchgen_command(*sample, 10)
     for sent, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)):
         process = command.start(*sample, 10_000_000)
         command.wait_until(lambda: list(Path().glob(".out.npz.*.partial")), process)
         process.send_signal(sent)
         command.finish(process, status)
         assert len(np.load("out.npz")["channels"]) == 10
-    command(*sample, 20)
+    jchgen_command(*sample, 20)
     assert [path.name for path in Path().iterdir()] == ["out.npz"]

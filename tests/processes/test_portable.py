@@ -26,7 +26,7 @@ def check_file(rows, expected):
     assert str(Path(jchgen.__file__).parent).encode() not in Path("model.jax").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["site_fast", "cfmm"])
+@pytest.mark.parametrize("name", ["site_fast", pytest.param("cfmm", marks=pytest.mark.slow)])
 def test_a_sampler_runs_without_jchgen(jchgen_command, name):
     stored, flags = np.load(RELEASED / "expected.npz"), ("--platforms", "cpu", "cuda", "tpu")
     jchgen_command(
@@ -35,7 +35,9 @@ def test_a_sampler_runs_without_jchgen(jchgen_command, name):
     check_file((stored["positions"][:4] - (5, 6, 7)).astype(np.float32), stored[name])
 
 
-@pytest.mark.parametrize("name", ["forecast_fast", "forecast_meanflow"])
+@pytest.mark.parametrize(
+    "name", ["forecast_fast", pytest.param("forecast_meanflow", marks=pytest.mark.slow)]
+)
 def test_a_predictor_runs_without_jchgen(jchgen_command, name):
     stored = np.load(RELEASED / "expected.npz")
     jchgen_command("export", "model", RELEASED / name, "--draws", 2, "--out", "model.jax")

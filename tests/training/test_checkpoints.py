@@ -92,29 +92,29 @@ def test_loading_says_that_a_run_is_unfinished(tmp_path, capsys, step, stopped):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_released_run_is_known_to_be_finished_or_not(name):
     checkpoints = Checkpoints(RELEASED / name)
-    if "cddim" in name:
-        assert "step 150 of 200" in checkpoints.unfinished()
+    if "cddim" in name or name.startswith("format3"):
+        assert ("step 150 of 200" if "cddim" in name else "step 12 of") in checkpoints.unfinished()
     else:
         assert checkpoints.unfinished() is None
         assert unrecorded_length(RELEASED / name) == checkpoints.steps()[0]
 
 
 def test_every_command_and_the_report_name_an_unfinished_run(jchgen_command, capsys):
-    run = RELEASED / "format3/cddim"
-    jchgen_command("sample", run, "--count", 1, "--steps", 1, "--out", "out.npz")
+    run = RELEASED / "format3/site_fast"
+    jchgen_command("sample", run, "--count", 1, "--out", "out.npz")
     assert "is unfinished" in capsys.readouterr().err
-    jchgen_command("evaluate", run, "--draws", 1, "--steps", 1, "--out", "report")
+    jchgen_command("evaluate", run, "--draws", 1, "--out", "report")
     metrics = json.loads(Path("report/metrics.json").read_text())
     assert metrics["unfinished"] == [str(run)]
-    assert "step 150 of 200" in metrics["verdict"][0]
-    assert "step 150 of 200" in Path("report/report.html").read_text()
+    assert "stopped at step 12 of" in metrics["verdict"][0]
+    assert "stopped at step 12 of" in Path("report/report.html").read_text()
 
 
 @pytest.mark.parametrize(
     ("name", "data"),
     [
         ("format1/site_run", "format1/dataset"),
-        ("format2/forecast_fast", "format2/sequences"),
+        pytest.param("format2/forecast_fast", "format2/sequences", marks=pytest.mark.slow),
         pytest.param("format2/site_fast", "format2/site", marks=pytest.mark.slow),
         pytest.param("format2/cfmm", "format2/site", marks=pytest.mark.slow),
         pytest.param("format2/forecast_meanflow", "format2/sequences", marks=pytest.mark.slow),

@@ -83,7 +83,7 @@ def test_many_steps_per_dispatch_learn_the_same(tmp_path, dataset, config, monke
     monkeypatch.setattr("jchgen.training.monitor.SECONDS_TO_ESTIMATE", 1e-9)
     channels = []
     for steps in (1, 50):
-        train(replace(config, steps=100, steps_per_dispatch=steps), dataset, tmp_path / str(steps))
+        train(replace(config, steps_per_dispatch=steps), dataset, tmp_path / str(steps))
         channels.append(jchgen.load(tmp_path / str(steps)).sample([[30.0, 20.0]]))
     np.testing.assert_allclose(*channels, rtol=1e-2)
     assert capsys.readouterr().err.count("Expected time") == 2
@@ -215,9 +215,9 @@ def test_a_batch_that_never_fitted_may_shrink_in_the_same_folder(
 
     on_step(1, full)
     with pytest.raises(MemoryError):
-        train(replace(config, steps=2), dataset, tmp_path)
+        train(config, dataset, tmp_path)
     on_step(0, full)
-    train(replace(config, steps=2, batch_size=8), dataset, tmp_path)
+    train(replace(config, batch_size=8), dataset, tmp_path)
     assert jchgen.load(tmp_path).config.batch_size == 8
     with pytest.raises(UserError, match="batch_size is 8 there and 4 here"):
-        train(replace(config, steps=2, batch_size=4), dataset, tmp_path)
+        train(replace(config, batch_size=4), dataset, tmp_path)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import numpy as np
 from jaxtyping import Complex, Float
 
@@ -20,6 +21,7 @@ def per_frame(
 
     `link_snr` is γ of eq. 16, per unit of the data's power.
     """
+    chex.assert_shape(draws, (len(truth), None, *truth.shape[1:]))  # or they would broadcast
     truth, draws = truth.astype(np.complex128), np.moveaxis(draws, 1, -1).astype(np.complex128)
     y = np.stack([truth.real, truth.imag], axis=2)
     x = np.sort(np.stack([draws.real, draws.imag], axis=2))

@@ -1,5 +1,6 @@
 """Fidelity of generated channels (section IV of the site paper), in float64 on the host."""
 
+import chex
 import numpy as np
 import scipy  # loads `stats`, which is slow to import, only when it is used
 from jaxtyping import Complex, Float
@@ -34,6 +35,7 @@ def per_channel(
     generated: Complex[np.ndarray, "n draws ue bs"],
 ) -> Columns:
     """Scores with a row per position and a column per draw, for `summarise`."""
+    chex.assert_shape(generated, (len(truth), None, *site.channel_shape))  # or they would broadcast
     p, q = beam_profile(site, truth)[:, None], beam_profile(site, generated)
     grid = (site.bs_panel.columns, site.bs_panel.rows)
     true_beam, beam = (np.stack(np.unravel_index(x.argmax(-1), grid), axis=-1) for x in (p, q))
