@@ -115,14 +115,21 @@ def refuse_stored(out: Path) -> None:
     lies = Path(os.path.realpath(out.parent), out.name)
     for spelling in map(Path, (os.path.realpath(out), *map(os.path.abspath, (lies, out)))):
         for path in (spelling, *spelling.parents):
-            name = path.name.lower()  # as some file systems take it
-            for kind, (markers, parts) in STORED_FOLDERS.items():
-                is_part = name in markers or re.fullmatch(parts, name)
-                if is_part and any(_is_ours(path.parent / marker) for marker in markers):
-                    raise UserError(
-                        f"{out} cannot be an output: {path.name} belongs to the {kind} "
-                        f"{path.parent}. Choose another name."
-                    )
+            if kind := stored_kind(path):
+                raise UserError(
+                    f"{out} cannot be an output: {path.name} belongs to the {kind} {path.parent}. "
+                    "Choose another name."
+                )
+
+
+def stored_kind(path: Path) -> str | None:
+    """The kind of folder that `path` is a part of, if any."""
+    name = path.name.lower()  # as some file systems take it
+    for kind, (markers, parts) in STORED_FOLDERS.items():
+        is_part = name in markers or re.fullmatch(parts, name)
+        if is_part and any(_is_ours(path.parent / marker) for marker in markers):
+            return kind
+    return None
 
 
 def _is_ours(marker: Path) -> bool:

@@ -29,6 +29,8 @@ class Arguments:
     """How to read the files, where they do not say."""
     out_order: str | None = None
     """Antenna order of an .npz or .mat output, such as deepmimo. None: sionna, which is ours."""
+    drop_los: bool = False
+    """Leave out the labels of line of sight, so as to join files of which only some have them."""
     overwrite: bool = False
     """Replace an existing .npz or .mat file."""
 
@@ -46,7 +48,10 @@ def run(arguments: list[str]) -> None:
     from jchgen.importers.opening import merged, stream_dataset
 
     out = Output(given.out, given.overwrite, (*given.files, given.file.positions, given.file.nlos))
-    dataset = merged([stream_dataset(path, given.file) for path in given.files])
+    datasets = [stream_dataset(path, given.file) for path in given.files]
+    dataset = merged(datasets, los=[None] * len(datasets) if given.drop_los else ())
     converted = convert(dataset, out, given.out_order)
     dropped = f" Dropped {n:,} without a path." if (n := converted.without_path) else ""
     note(f"{given.out} holds {converted.rows:,} {describe(dataset.info)}.{dropped}")
+    if dataset.unread:
+        note(f"Not carried over: {', '.join(dataset.unread)}.")

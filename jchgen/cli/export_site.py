@@ -23,6 +23,8 @@ class Arguments:
     scenario: Flat[Scenario]
     positions: Path | None = None
     """A table, .npy or .npz of user positions in metres, in place of the disc."""
+    positions_variable: str | None = None
+    """The array of positions in that file, or the table's columns, as in a,b,c."""
     preset: str | None = None
     """Take the defaults from a scenario of the paper: 28ghz_los, 3p5ghz_los or 3p5ghz_mixed."""
 
@@ -37,5 +39,5 @@ def run(arguments: list[str]) -> None:
     from jchgen.importers.opening import read_positions
     from jchgen.simulate.site_export import export_site
 
-    listed = read_positions(given.positions) if given.positions else None
+    listed = read_positions(given.positions, given.positions_variable) if given.positions else None
     note(f"{given.out} holds {export_site(given.scenario, given.out, listed)} channels.")

@@ -19,6 +19,7 @@ from jchgen.data.dataset import (
     row_bytes,
     row_count,
     take,
+    with_draws_axis,
 )
 from jchgen.data.outputs import Output
 from jchgen.radio.antenna_order import to_order
@@ -33,13 +34,16 @@ class Converted:
 
 def convert(dataset: Dataset[Any], out: Output, antenna_order: str | None = None) -> Converted:
     """A first pass checks and counts every row, so that a bad file leaves nothing behind."""
-    info, blocks = dataset.info, dataset.blocks
+    info, blocks, draws = dataset.info, dataset.blocks, dataset.draws
     order = out.antenna_order(antenna_order, OUR_ORDER)
-    if isinstance(info, Site) and antenna_order:
+    if antenna_order:
+        if not isinstance(info, Site):
+            raise UserError(f"--out-order is for a site, and {dataset.name} holds CSI sequences.")
         info = replace(info, antenna_order=order)
 
     def kept(block: Columns) -> Columns:
-        if not isinstance(info, Site) or (reached := has_signal(block)).all():
+        # Where each user has as many draws, none can be left out.
+        if not isinstance(info, Site) or draws or (reached := has_signal(block)).all():
             return block
         return take(block, reached)
 
@@ -51,10 +55,10 @@ def convert(dataset: Dataset[Any], out: Output, antenna_order: str | None = None
             block = kept(whole)
             for column in block.values():
                 checksum = zlib.crc32(np.ascontiguousarray(column).data, checksum)
-            rows, dropped = rows + row_count(block), dropped + row_count(whole) - row_count(block)
-            if filled >= SHARD_BYTES:
+            if filled >= SHARD_BYTES and not rows % (draws or 1):
                 shards.append([])
                 filled = 0
+            rows, dropped = rows + row_count(block), dropped + row_count(whole) - row_count(block)
             shards[-1].append(number)
             filled += row_count(block) * row_bytes(block)
             bar.reach(number + 1)
@@ -66,7 +70,7 @@ def convert(dataset: Dataset[Any], out: Output, antenna_order: str | None = None
             if isinstance(info, Site):
                 columns["channels"] = to_order(info, columns["channels"], order)
             bar.reach(len(blocks) + shards[shard][-1] + 1)
-            return columns
+            return with_draws_axis(columns, draws)
 
         # The file's name is private, and its content says more.
         provenance = {
@@ -74,7 +78,7 @@ def convert(dataset: Dataset[Any], out: Output, antenna_order: str | None = None
             "info": as_json(info),
             "content_hash": f"{rows}-{len(blocks)}-{checksum:08x}",
             "dropped_without_path": dropped,
-        }
+        } | ({"settings": {"draws": draws}} if draws else {})
         recipe = Recipe(info, provenance, len(shards), make_shard)
-        out.write(recipe, rows, row_bytes(block), order)
+        out.write(recipe, rows // (draws or 1), row_bytes(block) * (draws or 1), order)
     return Converted(rows, dropped)

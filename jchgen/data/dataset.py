@@ -10,7 +10,7 @@ from jaxtyping import Bool, Complex, Float, Shaped
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Positive
 from jchgen.radio.antenna_order import to_order
-from jchgen.radio.panels import Site
+from jchgen.radio.panels import OUR_ORDER, Site
 
 Columns = dict[str, np.ndarray]
 """Arrays with one row per sample: `channels`, `positions` perhaps `los` and `far`; or `csi`."""
@@ -48,18 +48,27 @@ class Dataset(Generic[Info]):
     name: str
     info: Info
     blocks: Sequence[Columns]
+    draws: int | None = None
+    """If the source has an axis of draws, its length. In `blocks`, each draw is a row."""
+    unread: tuple[str, ...] = ()
+    """The source's other arrays."""
 
     @classmethod
     def in_memory(cls, name: str, info: Any, columns: Columns) -> "Dataset[Info]":
         return cls(name, info, cut(columns, rows_per_block(columns)))
 
-    def arrays(self, antenna_order: str | None = None) -> Columns:
-        """All rows, under the keys of an `.npz`. None: antennas in the order that they came in."""
-        columns = concatenate(self.blocks)
-        if isinstance(self.info, Site):
-            order = antenna_order or self.info.antenna_order
-            columns["channels"] = to_order(self.info, columns["channels"], order)
-        return columns
+    def arrays(self, antenna_order: str | None = None) -> dict[str, Any]:
+        """All rows, under the keys of an `.npz`. None: antennas in the order that they came in.
+
+        Where another order than ours is in play, the key `antenna_order` says which this is.
+        """
+        columns = with_draws_axis(concatenate(self.blocks), self.draws)
+        if not isinstance(self.info, Site):
+            return columns
+        order = antenna_order or self.info.antenna_order
+        columns["channels"] = to_order(self.info, columns["channels"], order)
+        said = {} if order == self.info.antenna_order == OUR_ORDER else {"antenna_order": order}
+        return columns | said
 
     def of_kind(self, kind: type[Any]) -> "Dataset[Any]":
         if not isinstance(self.info, kind):
@@ -128,6 +137,15 @@ def one_row_per_draw(columns: Columns) -> Columns:
         return columns
     repeated = {name: column.repeat(signal.shape[1], axis=0) for name, column in others}
     return {key: signal.reshape(-1, *signal.shape[2:]), **repeated}
+
+
+def with_draws_axis(columns: Columns, draws: int | None) -> Columns:
+    """The inverse of `one_row_per_draw`."""
+    if draws is None:
+        return columns
+    (key, signal), *others = columns.items()
+    once = {name: column[::draws] for name, column in others}
+    return {key: signal.reshape(-1, draws, *signal.shape[1:]), **once}
 
 
 def has_signal(columns: Columns) -> Bool[np.ndarray, " n"]:

@@ -1,4 +1,4 @@
-"""Write the public `.npz` layout, and read back the arrays of a run."""
+"""Write the public layout as `.npz` or `.mat`, and read back the arrays of a run."""
 
 import io
 import math
@@ -19,6 +19,26 @@ from jchgen.radio.panels import OUR_ORDER, Panel, Site
 
 ORDER_KEY = "antenna_order"
 USER_ORDER_KEY = "user_antenna_order"
+# Outside the arrays, so that it does not pass into a file that is made from them.
+SIGNATURE = b"Written by jchgen"
+MAT_HEADER_BYTES = 116
+
+
+def is_signed(path: Path) -> bool:
+    """Whether the file is as jchgen wrote it."""
+    with path.open("rb") as file:
+        start = file.read(MAT_HEADER_BYTES)
+        file.seek(max(path.stat().st_size - len(SIGNATURE), 0))
+        return start.endswith(SIGNATURE) or file.read() == SIGNATURE
+
+
+def write_mat(path: Path, arrays: Columns) -> None:
+    from scipy.io import savemat
+
+    with files.atomic(path) as partial, partial.open("wb") as file:
+        savemat(file, arrays)
+        file.seek(MAT_HEADER_BYTES - len(SIGNATURE))
+        file.write(SIGNATURE)
 
 
 def info_arrays(info: Site | Timing, order: str = OUR_ORDER) -> Columns:
@@ -32,7 +52,7 @@ def info_arrays(info: Site | Timing, order: str = OUR_ORDER) -> Columns:
                 if getattr(value, name) != getattr(Panel, name):
                     values[f"{side}_{name}"] = getattr(value, name)
         elif key == ORDER_KEY:
-            values[ORDER_KEY] = None if order == OUR_ORDER else order
+            values[ORDER_KEY] = order
             values[USER_ORDER_KEY] = None if value == order else value
         else:
             values[key] = value
@@ -66,6 +86,7 @@ def write_npz(
         file.seek(0, io.SEEK_END)
         with zipfile.ZipFile(file, "w") as archive:
             archive.infolist().extend(entries)
+            archive.comment = SIGNATURE
             for name, array in info_arrays(info, order).items():
                 with archive.open(f"{name}.npy", "w") as small:
                     np.lib.format.write_array(small, array)

@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import scipy
-
 from jchgen.base import files
 from jchgen.base.console import progress
 from jchgen.base.errors import UserError
 from jchgen.base.processes import ALONE, Processes
 from jchgen.data.dataset import SHARD_BYTES, Columns, Recipe, Timing, concatenate, one_row_per_draw
-from jchgen.data.npz import info_arrays, write_npz
+from jchgen.data.npz import info_arrays, write_mat, write_npz
 from jchgen.data.records import begun_provenance, write_records
 from jchgen.radio.antenna_order import moves
 from jchgen.radio.panels import OUR_ORDER, Site
@@ -120,9 +118,7 @@ class Output:
             if self._suffix == ".npz":
                 write_npz(self.path, recipe.info, count, shards, order)
                 return
-            arrays = concatenate(shards) | info_arrays(recipe.info, order)
-            with files.atomic(self.path) as partial, partial.open("wb") as file:
-                scipy.io.savemat(file, arrays)
+            write_mat(self.path, concatenate(shards) | info_arrays(recipe.info, order))
 
     def _require_space(self, size_bytes: int) -> None:
         # A killed command's partial shards are about to be removed.

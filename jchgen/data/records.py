@@ -95,7 +95,11 @@ def read_records(folder: Path) -> Dataset[Any]:
         fits = len(shapes.get("csi", ())) == len(AXES["csi"])
     if not fits:
         raise UserError(f"{folder / MANIFEST}: its columns {shapes} do not fit its info.")
-    return Dataset(str(folder), manifest.info, RecordBlocks(folder, manifest))
+    with reading(folder / MANIFEST, "a manifest"):
+        draws = manifest.provenance.get("settings", {}).get("draws")
+        if draws is not None and sum(manifest.shard_rows) % draws:
+            raise ValueError(f"its rows do not divide into {draws} draws")
+    return Dataset(str(folder), manifest.info, RecordBlocks(folder, manifest), draws)
 
 
 def write_records(folder: Path, recipe: Recipe, processes: Processes = ALONE) -> int:

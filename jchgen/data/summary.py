@@ -76,6 +76,10 @@ def summarise(dataset: Dataset[Any]) -> Summary:
     del sample["lot"]
 
     facts = {"Holds": f"{rows:,} {describe(info)}"}
+    if dataset.draws:
+        facts["Draws"] = f"{dataset.draws:,} each of {rows // dataset.draws:,}"
+    if dataset.unread:
+        facts["Not read"] = ", ".join(dataset.unread)
     if isinstance(info, Site):
         facts |= _site_facts(info, rows - reached, low[1:], high[1:])
         if "los" in sample:

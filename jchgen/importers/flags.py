@@ -1,6 +1,6 @@
 """What a user can say of a file that does not say it itself. Every command takes the same flags."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -28,6 +28,8 @@ class SequenceFlags:
     """Which transmitter to read, from 0, if the file has several."""
     frame_period_s: Positive | None = None
     """For sequences, the time between frames in seconds."""
+    as_given: bool = False
+    """Take the axes, panels and metres as given, even where the values seem to contradict them."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class FileFlags(SequenceFlags):
     positions: Path | None = None
     """The users' positions in metres, if they are in a table or file of their own."""
     positions_variable: str | None = None
-    """The array of positions, [N, 2 or 3] or its transpose."""
+    """The array of positions, [N, 2 or 3] or its transpose; or a table's columns, as in a,b,c."""
     nlos: Path | None = None
     """A second file of the same layout, of users without line of sight. The first has the rest."""
     bs_panel: tuple[Count, Count] | None = None
@@ -63,6 +65,10 @@ class FileFlags(SequenceFlags):
     """Its yaw, pitch (positive tilts down) and roll in degrees. None: it faces +x."""
     carrier_hz: Positive | None = None
     """Carrier frequency in Hz."""
+
+    @property
+    def given(self) -> list[str]:
+        return [field.name for field in fields(self) if getattr(self, field.name) != field.default]
 
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> "FileFlags":

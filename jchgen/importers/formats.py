@@ -57,6 +57,7 @@ FORMATS = {
 SEQUENCES = Format(
     ("csi",), ("user frame bs subcarrier", "frame bs subcarrier", "user draw frame bs subcarrier")
 )
+WIDEBAND = Format(("channels",), ("user ue bs subcarrier", "user draw ue bs subcarrier"))
 UNKNOWN = Format(("channels",), ())
 
 

@@ -1,6 +1,6 @@
 """From a file's arrays, in any tool's layout, to a dataset in ours."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -20,18 +20,16 @@ from jchgen.data.dataset import (
     one_row_per_draw,
 )
 from jchgen.data.readers.stored_array import StoredArray
-from jchgen.importers import questions
-from jchgen.importers.flags import FileFlags
-from jchgen.importers.formats import FORMATS, SEQUENCES, UNKNOWN, Format, recognise
+from jchgen.importers import contradictions, questions
+from jchgen.importers.flags import FileFlags, SequenceFlags
+from jchgen.importers.formats import FORMATS, SEQUENCES, UNKNOWN, WIDEBAND, Format, recognise
 from jchgen.importers.metadata import Metadata
 from jchgen.importers.named_array import NamedArray
 from jchgen.importers.positions import (
-    IN_METRES,
     Positions,
     find_positions,
     from_array,
     from_packed,
-    look_like_degrees,
 )
 from jchgen.radio.antenna_order import from_order, moves, numbering
 from jchgen.radio.beamspace import codebook
@@ -40,6 +38,10 @@ from jchgen.radio.panels import Panel, Site
 NO_PATH = -1
 PICKED_AXES = ("transmitter", "subcarrier", "time")
 SITE_FLAGS = ("positions", "positions_variable", "nlos", "bs_panel", "ue_panel", "antenna_order")
+ONLY_FOR_SITES = {field.name for field in fields(FileFlags)} - {
+    *vars(SequenceFlags()),
+    *PICKED_AXES,
+}
 
 
 def import_arrays(
@@ -64,29 +66,41 @@ def import_arrays(
             )
     info = Metadata(arrays, layout, flags)
 
-    if flags.axes or layout.layouts:
+    if layout is FORMATS["jchgen"] and "subcarriers_hz" in arrays and len(parts[0].shape) > 3:
+        signal = _named(signal, flags.axes, WIDEBAND)
+    elif flags.axes or layout.layouts:
         signal = _named(signal, flags.axes, layout)
     if kind is Timing or flags.frame_period_s:
         signal = _with_frames(signal, layout)
     if "frame" in signal.axes:
-        if site_flags:
+        if misplaced := [name for name in flags.given if name in ONLY_FOR_SITES]:
             raise UserError(
-                f"{flag(site_flags[0])} is for a site, and {signal} is read as sequences."
+                f"{flag(misplaced[0])} is for a site, and {signal} is read as sequences."
             )
         signal = _picked(signal.checked(), flags, ("transmitter", "time"), rank=False)
+        shared: Site | Timing = info.timing()
         reads = [partial(_sequences, signal, users) for users in signal.slabs]
-        return Dataset(where, info.timing(), LazyBlocks(reads))
-
-    if positions is None:
-        positions = _own_positions(where, arrays, flags, layout, signal)
-    signal = _site_signal(signal, positions, info, layout, flags)
-    site, order = info.site(signal)
-    los = _marks(arrays.get("los"), positions.count)
-    far = arrays.get("far")
-    if far and (layout is not FORMATS["jchgen"] or far.dtype.kind not in "bu"):
-        far = None  # not the mark that `sample` leaves
-    slabs = _SiteSlabs(site, order, layout, signal, positions, los, _marks(far, positions.count))
-    return Dataset(where, site, LazyBlocks([partial(slabs.read, users) for users in signal.slabs]))
+        if not flags.as_given:
+            contradictions.check_sequences(signal)
+    else:
+        if positions is None:
+            positions = _own_positions(where, arrays, flags, layout, signal)
+        signal = _site_signal(signal, positions, info, layout, flags)
+        shared, order = info.site(signal)
+        los, far = info.array("los"), arrays.get("far")
+        # Only the mark that `sample` leaves.
+        is_mark = far and layout is FORMATS["jchgen"] and far.dtype.kind in "bu"
+        marks = [_marks(x, positions.count) for x in (los, info.array("far") if is_mark else None)]
+        slabs = _SiteSlabs(shared, order, layout, signal, positions, *marks)
+        reads = [partial(slabs.read, users) for users in signal.slabs]
+        if not flags.as_given:
+            contradictions.check_positions(signal, positions, shared)
+        if not (flags.as_given or layout.in_beamspace):
+            contradictions.check_panels(signal, shared, order)
+    taken = {str(part) for part in parts} | {positions.name if positions else ""}
+    unread = [x for x, array in arrays.items() if x not in info.used and str(array) not in taken]
+    draws = signal.size("draw") if "draw" in signal.axes else None
+    return Dataset(where, shared, LazyBlocks(reads), draws, tuple(unread))
 
 
 def positions_within(where: str, arrays: Arrays, variable: str | None) -> Positions:
@@ -230,11 +244,6 @@ class _SiteSlabs:
             )
             places = np.where(unplaced, 0, places)
         places = as_positions(self.positions.name, places, users.start)
-        if not users.start and self.layout is not FORMATS["jchgen"] and look_like_degrees(places):
-            raise UserError(
-                f"{self.positions.name} seem to be latitude and longitude. {IN_METRES} If they are "
-                "metres, put the origin among the users."
-            )
         return one_row_per_draw({"channels": self._ours(channels), "positions": places, **labels})
 
     def _ours(self, channels: Complex[np.ndarray, "*batch ue bs"]) -> np.ndarray:

@@ -1,52 +1,63 @@
-"""What all rows of a file share, from its small arrays and from the flags, which win."""
+"""What all rows of a file share, from its small arrays and from the flags."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.data.arrays import Arrays
 from jchgen.data.dataset import Timing
 from jchgen.data.npz import ORDER_KEY, USER_ORDER_KEY
+from jchgen.data.readers.stored_array import StoredArray
 from jchgen.importers import questions
 from jchgen.importers.flags import FileFlags
 from jchgen.importers.formats import FORMATS, Format
 from jchgen.importers.named_array import NamedArray
-from jchgen.radio.antenna_order import NAMED_ORDERS, moves
+from jchgen.radio.antenna_order import NAMED_ORDERS, moves, numbering
 from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel, Site
 
 
 class Metadata:
     def __init__(self, arrays: Arrays, layout: Format, flags: FileFlags) -> None:
         self._arrays, self._layout, self._flags = arrays, layout, flags
+        self.used: set[str] = set()
+        """The names of the arrays that were looked up."""
+
+    def array(self, key: str) -> StoredArray | None:
+        name = key if key in self._arrays else self._layout.keys.get(key, key)
+        self.used.add(name)
+        return self._arrays.get(name)
 
     def timing(self) -> Timing:
         return Timing(self._positive("frame_period_s"))
 
     def panel(self, side: str) -> Panel | None:
         sides = self._numbers(f"{side}_panel", 2, "(rows, columns)", whole=True)
+        spacing = self._numbers(f"{side}_spacing", 2, "2 positive numbers", positive=True)
         if sides is None:
             return None
-        spacing = self._numbers(f"{side}_spacing", 2, "2 positive numbers", positive=True)
         return Panel(*sides, self._polarisations(side), spacing or Panel.spacing)  # type: ignore[call-arg]
 
     def site(self, signal: NamedArray) -> tuple[Site, str]:
         """The site, and the order of the file's own antennas."""
+        flags, users = self._flags, self._order(USER_ORDER_KEY)
+        # Files of jchgen 0.4 leave out an order that is ours, but name the user's.
+        stated = self._order(ORDER_KEY) or (OUR_ORDER if users else None)
         # The names of arrays suggest a tool. Only a flag or a key is taken for its word.
-        trusted = self._flags.format or self._layout is FORMATS["jchgen"]
-        order = self._flags.antenna_order or self._order(ORDER_KEY)
-        order = order or (self._layout.antenna_order if trusted else None)
+        trusted = flags.format or self._layout is FORMATS["jchgen"]
+        order = stated or flags.antenna_order or (self._layout.antenna_order if trusted else None)
         moves(order or OUR_ORDER)
-        bs_panel, ue_panel = (self._settled_panel(signal, side, order) for side in ("bs", "ue"))
+        panels = [self._settled_panel(signal, side, order) for side in ("bs", "ue")]
         order = order or OUR_ORDER
-        user_order = self._flags.antenna_order or self._order(USER_ORDER_KEY) or order
-        if self._layout is not FORMATS["jchgen"] and not self._layout.in_beamspace:
-            for side, panel in (("bs", bs_panel), ("ue", ue_panel)):
-                if warning := questions.doubt(signal, side, panel, order):
-                    note(warning)
-        return self.completing(Site(bs_panel, ue_panel, antenna_order=user_order)), order
+        asked = flags.antenna_order or order
+        if any((numbering(x, asked) != numbering(x, order)).any() for x in panels):
+            raise UserError(
+                f"--antenna-order {asked}: {signal} says that it is in the order {order}. Drop the "
+                "flag. To get channels in another order, give --out-order."
+            )
+        user_order = flags.antenna_order or users or order
+        return self.completing(Site(panels[0], panels[1], antenna_order=user_order)), order
 
     def completing(self, site: Site) -> Site:
         """`site`, with what is said here of its BS and carrier."""
@@ -87,9 +98,9 @@ class Metadata:
     def _numbers(
         self, key: str, count: int, expected: str, positive: bool = False, whole: bool = False
     ) -> Any:
+        array = self.array(key)
         if (given := getattr(self._flags, key)) is not None:
             return given if count > 1 else (given,)
-        array = self._arrays.get(key) or self._arrays.get(self._layout.keys.get(key, ""))
         if array is None:
             return None
         if array.dtype.kind in "fiu" and np.prod(array.shape) == count:
@@ -100,7 +111,7 @@ class Metadata:
         raise UserError(f"{array} must be {expected}.")
 
     def _order(self, key: str) -> str | None:
-        if (array := self._arrays.get(key)) is None:
+        if (array := self.array(key)) is None:
             return None
         try:
             moves(order := "".join(array.whole().ravel()[:100].astype(str)))

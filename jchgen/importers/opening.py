@@ -1,7 +1,7 @@
 """From a path on the command line to a dataset or to positions."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from jchgen.base import files
+from jchgen.base.console import note
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import as_json, checked, differences, flag
 from jchgen.data.arrays import READERS, open_arrays
@@ -23,13 +25,15 @@ from jchgen.data.dataset import (
     row_count,
     rows_per_block,
 )
+from jchgen.data.npz import is_signed
 from jchgen.data.readers.stored_array import MAX_WHOLE_BYTES, StoredArray
 from jchgen.data.records import read_records
+from jchgen.importers.degrees import IN_METRES
 from jchgen.importers.flags import FileFlags
 from jchgen.importers.formats import UNKNOWN
 from jchgen.importers.importer import import_arrays, positions_within
 from jchgen.importers.metadata import Metadata
-from jchgen.importers.positions import from_array
+from jchgen.importers.positions import Positions, from_array
 from jchgen.radio.panels import Site
 
 BUILT_IN_SITE = Path(__file__).parents[1] / "data" / "built_in_site"
@@ -44,7 +48,7 @@ def open_dataset(path: Path, flags: FileFlags = NO_FLAGS, kind: type | None = No
 
 
 def open_if_given(path: Path | None, flags: FileFlags, kind: type | None) -> Dataset[Any] | None:
-    if path is None and (given := _given(flags)):
+    if path is None and (given := flags.given):
         raise UserError(f"{flag(given[0])} says how to read --data, which is missing.")
     return None if path is None else open_dataset(path, flags, kind)
 
@@ -61,10 +65,10 @@ def stream_dataset(
         return merged([each.of_kind(Site) for each in both], los=[True, False])
     if path.is_dir():
         return _folder(path, flags)
-    arrays, positions = open_arrays(path), None
-    if flags.positions is not None:
-        values = read_positions(flags.positions, flags.positions_variable, finite=False)
-        positions = from_array(StoredArray.of(flags.positions, "positions", values))
+    arrays = open_arrays(path)
+    positions = flags.positions and _open_positions(flags.positions, flags.positions_variable)
+    if flags == NO_FLAGS and _is_ours(path):
+        flags = FileFlags(as_given=True)
     return import_arrays(str(path), arrays, flags, positions, kind)
 
 
@@ -93,61 +97,89 @@ def loaded(dataset: Dataset[Any]) -> Dataset[Any]:
     return replace(dataset, blocks=blocks)
 
 
-def merged(datasets: Sequence[Dataset[Any]], los: Sequence[bool] | None = None) -> Dataset[Any]:
-    """One after the other. `los` labels all users of each."""
-    if len(datasets) == 1:
-        return datasets[0]
+def merged(datasets: Sequence[Dataset[Any]], los: Sequence[bool | None] = ()) -> Dataset[Any]:
+    """One after the other. `los` labels all users of each; a None drops their labels."""
+    first = datasets[0]
+    if len(datasets) == 1 and not los:
+        return first
     if not all(len(each.blocks) for each in datasets):
         raise UserError(f"One of {', '.join(each.name for each in datasets)} is empty.")
     shapes = [{name: x.shape[1:] for name, x in each.blocks[0].items()} for each in datasets]
-    shared = [name for name in shapes[0] if all(name in each for each in shapes)]
     traits = [
-        as_json(each.info) | {name: shape[name] for name in shared}
-        for each, shape in zip(datasets, shapes, strict=True)
+        as_json(each.info) | {name: shape for name, shape in its.items() if shape}
+        for each, its in zip(datasets, shapes, strict=True)
     ]
-    for other, its_traits in zip(datasets, traits, strict=True):
+    for other, its_traits, its in zip(datasets, traits, shapes, strict=True):
         if difference := next(differences(traits[0], its_traits), None):
-            raise UserError(f"{other.name} cannot join {datasets[0].name}: {difference}.")
+            raise UserError(f"{other.name} cannot join {first.name}: {difference}.")
+        if not los and ("los" in its) != ("los" in shapes[0]):
+            has, lacks = (other, first) if "los" in its else (first, other)
+            raise UserError(
+                f"{has.name} has the labels `los`, and {lacks.name} has none. Add them to it, or "
+                "give --drop-los."
+            )
+    draws = {each.draws for each in datasets}
+    if len(draws) > 1:
+        note("The files differ in their number of draws, so each draw becomes a row.")
 
     def read(number: int, index: int) -> Columns:
-        whole = datasets[number].blocks[index]
-        block = {name: whole[name] for name in shared}
-        if los is not None:
-            return block | {"los": np.full(row_count(block), los[number])}
+        block = dict(datasets[number].blocks[index])
+        if any("far" in each for each in shapes):  # only generated channels can be far
+            block.setdefault("far", np.zeros(row_count(block), bool))
+        if los:
+            block.pop("los", None)
+        if los and los[number] is not None:
+            block["los"] = np.full(row_count(block), los[number])
         return block
 
     reads = [
         partial(read, n, at) for n, each in enumerate(datasets) for at in range(len(each.blocks))
     ]
-    return Dataset(" + ".join(each.name for each in datasets), datasets[0].info, LazyBlocks(reads))
+    return Dataset(
+        " + ".join(each.name for each in datasets),
+        first.info,
+        LazyBlocks(reads),
+        first.draws if len(draws) == 1 else None,
+        tuple(dict.fromkeys(name for each in datasets for name in each.unread)),
+    )
 
 
-def read_positions(
-    path: Path, variable: str | None = None, finite: bool = True
-) -> Float[np.ndarray, "n coordinates"]:
-    """Without `finite`, the caller checks them: users without a path may lack a position."""
+def read_positions(path: Path, variable: str | None = None) -> Float[np.ndarray, "n coordinates"]:
+    """Metres, from a table, an array file or a dataset folder. A table's columns are announced."""
+    positions = _open_positions(path, variable)
+    values = as_positions(f"{path}: positions", positions.whole())
+    if positions.seem_degrees():
+        raise UserError(
+            f"{path} seems to hold latitude and longitude. {IN_METRES} If these are metres, give "
+            "them as a table with the headings x (m) and y (m)."
+        )
+    return values
+
+
+def _open_positions(path: Path, variable: str | None) -> Positions:
     if path.is_dir():
         blocks = read_records(path).of_kind(Site).blocks
-        values = np.concatenate([block["positions"].copy() for block in blocks])
+        values, in_metres = np.concatenate([block["positions"].copy() for block in blocks]), True
     elif path.suffix.lower() in READERS:
         positions = positions_within(str(path), open_arrays(path), variable)
-        values = np.concatenate([positions.read(users) for users in positions.slabs])
+        return replace(positions, in_metres=_is_ours(path))
     else:
         from jchgen.importers.position_table import read_position_table  # pandas is slow to import
 
-        values = read_position_table(path)
-    return as_positions(f"{path}: positions", values) if finite else values
+        values, in_metres = read_position_table(path, variable)
+    return replace(from_array(StoredArray.of(path, "positions", values)), in_metres=in_metres)
 
 
-def _given(flags: FileFlags) -> list[str]:
-    return [field.name for field in fields(flags) if getattr(flags, field.name) != field.default]
+def _is_ours(path: Path) -> bool:
+    """What jchgen wrote is not doubted. Earlier releases did not sign the files of a run."""
+    return is_signed(path) or files.stored_kind(path) is not None
 
 
 def _folder(path: Path, flags: FileFlags) -> Dataset[Any]:
     with reading(path, "a dataset"):
         dataset = read_records(path)
     allowed = FOLDER_FLAGS if isinstance(dataset.info, Site) else ()
-    if misplaced := [name for name in _given(flags) if name not in allowed]:
+    if misplaced := [name for name in flags.given if name not in (*allowed, "as_given")]:
         raise UserError(f"{path} is a dataset folder, so {flag(misplaced[0])} does not apply.")
     if not allowed:
         return dataset

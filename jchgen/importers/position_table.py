@@ -11,25 +11,35 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from jchgen.base.console import note
 from jchgen.base.errors import UserError, reading
-from jchgen.importers.positions import IN_METRES, look_like_degrees
+from jchgen.importers.degrees import IN_METRES
+from jchgen.importers.headings import (
+    ANGLES,
+    Heading,
+    coordinate_sets,
+    names,
+    require_lengths,
+    users_columns,
+    with_unit_row,
+)
 
-# "x", "X (m)", "pos_x_m", "x [km]", "Easting", and "# x" as numpy.savetxt writes it.
-AXIS_HEADING = re.compile(
-    r"#?\s*(?P<prefix>(?:pos|position|ue|rx|user)[\s_.-]?)?(?P<axis>[xyz]|easting|northing)"
-    r"(?:[\s_-]?(?:pos|position|coord|coordinate))?(?:[\s_(\[/,]+(?:in )?(?P<unit>.+?)[)\]]?)?",
+# As numpy.savetxt and MATLAB write them.
+COMMENT = re.compile(r"^ *[#%](?: .*)?$", re.MULTILINE)
+# What pandas, R and MATLAB head the columns of an array with, after any index.
+NUMBERED = re.compile(
+    r"(?:(?:|index|Unnamed: 0),)*(?P<columns>0,1(?:,2)?|(V|Var)1,\2[2](?:,\2[3])?)"
+)
+OTHER_UNIT = re.compile(
+    r"(?:\bin |[(\[]|units?\W+)(mm|cm|km|ft|feet|(?:milli|centi|kilo)met(?:er|re)s)\b",
     re.IGNORECASE,
 )
-AXIS_NAMES = {"easting": "x", "northing": "y"}
-METRES_PER_UNIT = {"mm": 1e-3, "cm": 1e-2, "km": 1e3, "ft": 0.3048, "feet": 0.3048} | dict.fromkeys(
-    ("m", "metre", "metres", "meter", "meters"), 1.0
-)
-DEGREES_HEADING = re.compile(r"(?<![a-z])(lat|latitude|lon|lng|longitude|deg|degrees)(?![a-z])|°")
 # A number whose one separator may mark decimals or thousands.
 GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 DELIMITERS = "\t;, "
 HEADER_WITHIN_ROWS = 50
+ADD_HEADER = "Put the positions in metres under the header x,y or x,y,z."
 
 Row = tuple[int, list[str]]
 """A line number and that line's cells, without empty ones at the end."""
@@ -39,30 +49,37 @@ Row = tuple[int, list[str]]
 class Layout:
     delimiter: str
     header_lines: int
-    width: int
-    columns: list[int]
-    units: list[str | None]
+    headings: list[Heading]
+    taken: list[Heading]
+    """x, y and perhaps z."""
+    title: str
 
 
-def read_position_table(path: Path) -> Float[np.ndarray, "n coordinates"]:
-    """The columns headed x, y and perhaps z; without a header, a table of just those columns."""
+def read_position_table(
+    path: Path, columns: str | None = None
+) -> tuple[Float[np.ndarray, "n coordinates"], bool]:
+    """Metres, and whether the table states its unit. `columns` are headings, such as "a,b,c"."""
     with reading(path, "a UTF-8 table"):
         # Text in other columns may be of any encoding: it is never used.
         text = path.read_text(encoding="utf-8-sig", errors="replace").replace("−", "-")
         head = list(islice(io.StringIO(text), HEADER_WITHIN_ROWS))
-        layout = _headed_layout(path, head) or _bare_layout(path, head)
+        layout = _headed_layout(path, head, columns) or _bare_layout(path, head, columns)
         cells = _cells(path, text, head, layout)
-    positions = _numbers(path, cells, layout.delimiter)
-    if not any(layout.units[:2]) and look_like_degrees(positions):
-        raise UserError(
-            f"{path} seems to hold latitude and longitude. {IN_METRES} If these are metres, head "
-            "the columns x (m) and y (m)."
-        )
-    return positions * [METRES_PER_UNIT[unit or "m"] for unit in layout.units]
+    positions = _numbers(path, cells[[each.column for each in layout.taken]], layout.delimiter)
+    has_unit = any(each.unit for each in layout.taken)
+    if not has_unit and (unit := OTHER_UNIT.search(layout.title)):
+        raise UserError(f"{path}: its title has the unit {unit[1]}. Head the columns as in x (km).")
+    taken = {each.column: f"{each.text!r} in {each.unit or 'm'}" for each in layout.taken}
+    said = ", ".join(f"{axis} from {it}" for axis, it in zip("xyz", taken.values(), strict=False))
+    others = [repr(each.text) for each in layout.headings if each.column not in taken]
+    note(f"{path}: took {said}." + (f" Left out {', '.join(others)}." if others else ""))
+    return positions * [each.metres_per_unit for each in layout.taken], has_unit
 
 
 def _rows(lines: list[str], delimiter: str) -> list[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        [COMMENT.sub("", x) for x in lines], delimiter=delimiter, skipinitialspace=True
+    )
     rows = []
     for cells in reader:
         cells = [cell.strip() for cell in cells]
@@ -73,67 +90,96 @@ def _rows(lines: list[str], delimiter: str) -> list[Row]:
     return rows
 
 
-def _headed_layout(path: Path, head: list[str]) -> Layout | None:
+def _headed_layout(path: Path, head: list[str], columns: str | None) -> Layout | None:
+    headers = [
+        (line, delimiter, headings)
+        for line, text in enumerate(head, 1)
+        if line == 1 or columns or re.search("[a-df-z]", text, re.IGNORECASE)
+        for delimiter in DELIMITERS
+        if _is_header(headings := _headings(text, delimiter), columns, line == 1)
+    ]
+    if not headers:
+        return None
+    # A title may speak of x and y too, but in a sentence.
+    line, delimiter, headings = min(
+        headers, key=lambda x: _width(head[x[0] :], x[1]) != len(x[2]) and x[1] == " "
+    )
+    if COMMENT.match(head[line - 1]):  # savetxt writes it as it is given, whatever the delimiter
+        fitting = [x for x in delimiter + DELIMITERS if _width(head[line:], x) == len(headings)]
+        delimiter = (*fitting, delimiter)[0]
+    where, title, rows = f"{path}, line {line}", head[: line - 1], _rows(head[line:], delimiter)
+    if columns:
+        taken = _named(headings, columns)
+    elif numbered := NUMBERED.fullmatch(names(headings)):
+        taken = headings[-len(numbered["columns"].split(",")) :]
+        # pandas writes every float with its point, so a user at (0, 1, 2) would have it too.
+        pointed = rows and all(re.search(r"\d[.,e]", cell) for _, cells in rows for cell in cells)
+        if headings[0].text == "0" and not pointed:
+            raise UserError(
+                f"{where}: {names(taken)} may be pandas' header or a user. {ADD_HEADER}"
+            )
+    else:
+        taken = users_columns(where, headings)
+    if rows and (with_units := with_unit_row(taken, rows[0][1])):
+        taken, line = with_units, line + rows[0][0]
+    require_lengths(where, taken)
+    return Layout(delimiter, line, headings, taken, "".join(title))
+
+
+def _headings(line: str, delimiter: str) -> list[Heading]:
+    line = re.sub(r"^ *[#%]+ +(?:\w+: )?", "", line)
+    if delimiter == " ":  # a unit belongs to the word before it
+        line = re.sub(r" +(?=[(\[])", "", line).replace(" in ", "_").replace(" and ", " ")
+    return [Heading.of(*cell) for _, cells in _rows([line], delimiter) for cell in enumerate(cells)]
+
+
+def _is_header(headings: list[Heading], columns: str | None, is_first: bool) -> bool:
+    if columns:
+        return bool(_named(headings, columns))
+    numbered = is_first and len(headings) > 1 and NUMBERED.fullmatch(names(headings))
+    return bool(numbered or coordinate_sets(headings))
+
+
+def _named(headings: list[Heading], columns: str) -> list[Heading]:
+    found = [[x for x in headings if x.text == name.strip()] for name in columns.split(",")]
+    fits = len(found) in (2, 3) and all(len(each) == 1 for each in found)
+    return [each[0] for each in found] if fits else []
+
+
+def _width(lines: list[str], delimiter: str) -> int:
+    return next((len(cells) for _, cells in _rows(lines, delimiter)), 0)
+
+
+def _bare_layout(path: Path, head: list[str], columns: str | None) -> Layout:
+    if columns:
+        raise UserError(f"{path}: --positions-variable {columns} is not 2 or 3 of its headings.")
+    if ANGLES & set(re.findall(r"[a-z]+|°", "".join(head).lower())):
+        raise UserError(f"{path} has latitude and longitude, and no columns x and y. {IN_METRES}")
     for delimiter in DELIMITERS:
         rows = _rows(head, delimiter)
-        for (line, cells), (next_line, below) in zip(rows, [*rows[1:], (0, [])], strict=False):
-            if delimiter == " " and cells[0] == "#":
-                cells = cells[1:]
-            headings = _axis_headings(path, line, cells)
-            if not headings:
-                continue
-            units = [match["unit"] and match["unit"].lower() for match in headings.values()]
-            unit_row = [below[at].strip("()[]").lower() for at in headings if at < len(below)]
-            if len(unit_row) == len(units) and {*unit_row} <= {*METRES_PER_UNIT}:
-                line, units = next_line, list(unit_row)
-            return Layout(delimiter, line, len(cells), list(headings), units)
-    return None
-
-
-def _axis_headings(path: Path, line: int, cells: list[str]) -> dict[int, re.Match[str]]:
-    """The columns of x, y and perhaps z, in that order; none if this line is no header."""
-    matches = {
-        at: match for at, cell in enumerate(cells) if (match := AXIS_HEADING.fullmatch(cell))
-    }
-    columns = {}
-    for axis in "xyz":
-        named = {at: m for at, m in matches.items() if _axis(m) == axis}
-        # Such as x_error beside x.
-        usable = {at: m for at, m in named.items() if (m["unit"] or "m").lower() in METRES_PER_UNIT}
-        plain = {at: m for at, m in usable.items() if m["axis"] == m[0][0] and len(m["axis"]) == 1}
-        columns[axis] = plain or usable or named
-    if not (columns["x"] and columns["y"]):
-        return {}
-    if any(len(found) > 1 for found in columns.values()):
-        raise UserError(f"{path}, line {line}: several columns name one axis. Keep one.")
-    headings = columns["x"] | columns["y"] | columns["z"]
-    for match in headings.values():
-        if (match["unit"] or "m").lower() not in METRES_PER_UNIT:
-            raise UserError(f"{path}, line {line}: {match[0]!r} is no length. {IN_METRES}")
-    return headings
-
-
-def _axis(heading: re.Match[str]) -> str:
-    return AXIS_NAMES.get(name := heading["axis"].lower(), name)
-
-
-def _bare_layout(path: Path, head: list[str]) -> Layout:
-    for delimiter in DELIMITERS:
-        for _, cells in _rows(head, delimiter)[:1]:
-            if len(cells) in (2, 3) and np.isfinite(_as_floats(pd.Series(cells))).all():
-                return Layout(delimiter, 0, len(cells), [*range(len(cells))], [None] * len(cells))
-    if DEGREES_HEADING.search("".join(head).lower()):
-        raise UserError(f"{path} has latitude and longitude, and no columns x and y. {IN_METRES}")
+        if not rows or len(rows[0][1]) not in (2, 3) or not _are_numbers(rows[0][1]):
+            continue
+        first, last = ([cells[at] for _, cells in rows] for at in (0, -1))
+        counts = first in ([str(n + start) for n in range(len(rows))] for start in (0, 1))
+        if counts and len(rows) > 2 and len(rows[0][1]) == 3 and len({*last}) > 1:
+            raise UserError(f"{path}: its first column may be x or an index. {ADD_HEADER}")
+        headings = [Heading(at, f"column {at + 1}") for at in range(len(rows[0][1]))]
+        return Layout(delimiter, 0, headings, headings, "".join(head[: rows[0][0] - 1]))
     raise UserError(
-        f"{path}: found no columns headed x and y, and no bare table of 2 or 3 numbers a line. "
-        "Save it as UTF-8 text, with positions in metres under the header x,y or x,y,z."
+        f"{path}: found no columns headed x and y, and no bare table of 2 or 3 numbers a line in "
+        f"UTF-8. {ADD_HEADER} Or name its columns, as in --positions-variable a,b,c."
     )
 
 
+def _are_numbers(cells: list[str]) -> bool:
+    return bool(np.isfinite(_as_floats(pd.Series(cells))).all())
+
+
 def _cells(path: Path, text: str, head: list[str], layout: Layout) -> pd.DataFrame:
-    """The text of the position columns, indexed by line."""
+    """The text of the rows that hold anything, indexed by line."""
     body = text[sum(map(len, head[: layout.header_lines])) :]
-    widest = max(layout.width, *(line.count(layout.delimiter) + 1 for line in head))
+    body = COMMENT.sub("", body) if "#" in body or "%" in body else body
+    widest = max(len(layout.headings), *(line.count(layout.delimiter) + 1 for line in head))
     table = pd.read_csv(
         # The empty first line stops pandas from taking a long first row's cells for an index.
         io.StringIO("\n" * (layout.header_lines + 1) + body),
@@ -145,16 +191,18 @@ def _cells(path: Path, text: str, head: list[str], layout: Layout) -> pd.DataFra
         skipinitialspace=True,
     )
     filled = (table != "").to_numpy()
-    if (too_long := filled[:, layout.width :].any(axis=1)).any():
+    if (too_long := filled[:, len(layout.headings) :].any(axis=1)).any():
         line = too_long.argmax()
         count = np.flatnonzero(filled[line])[-1] + 1
-        raise UserError(f"{path}, line {line}: {count} values where {layout.width} are expected.")
+        raise UserError(
+            f"{path}, line {line}: {count} values where {len(layout.headings)} are expected."
+        )
     if not filled.any():
         raise UserError(f"{path} has a header but no positions.")
     last = np.flatnonzero(filled.any(axis=1))[-1]
     if label := next((x for x in table.loc[last] if str(x).strip(" :").lower() in SUMMARIES), None):
         raise UserError(f"{path}, line {last}: {label!r} marks a summary, not a user. Delete it.")
-    return table.loc[filled.any(axis=1), layout.columns]
+    return table.loc[filled.any(axis=1)]
 
 
 def _numbers(path: Path, cells: pd.DataFrame, delimiter: str) -> Float[np.ndarray, "n coordinates"]:

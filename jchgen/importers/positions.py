@@ -7,15 +7,14 @@ import numpy as np
 from jaxtyping import Float
 
 from jchgen.base.errors import UserError
+from jchgen.base.settings import Vector
 from jchgen.data.arrays import Arrays, listing
 from jchgen.data.readers.stored_array import StoredArray
+from jchgen.importers.degrees import fit_degrees, look_like_degrees
 from jchgen.importers.formats import Format
 from jchgen.importers.named_array import NamedArray
 
 POSITION_NAMES = ("positions", "rx_pos", "rx_positions", "rx_position")
-# No site is this small in metres, and none is larger in degrees.
-DEGREES_SPAN = 0.1
-IN_METRES = "Give metres on a flat map, such as UTM's easting and northing."
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,17 @@ class Positions:
     """The values are not checked yet."""
     slabs: list[range]
     """All users, in parts that are small enough to read."""
+    in_metres: bool = False
+    """Whether the file says so itself."""
+
+    def whole(self) -> Float[np.ndarray, "n coordinates"]:
+        return np.concatenate([self.read(users) for users in self.slabs])
+
+    def seem_degrees(self, bs_position: Vector | None = None) -> bool:
+        if self.in_metres or (first := self.read(self.slabs[0])).dtype.kind != "f":
+            return False
+        # The first slab settles it for most files, and packed positions are slow to read.
+        return fit_degrees(first) and look_like_degrees(self.whole(), bs_position)
 
 
 def find_positions(where: str, arrays: Arrays, variable: str | None) -> StoredArray | None:
@@ -62,14 +72,6 @@ def from_packed(signal: NamedArray, layout: Format) -> Positions:
         lambda users: _real(np.delete(first.read(users, "packed"), channel, axis=1)),
         signal.slabs,
     )
-
-
-def look_like_degrees(positions: Float[np.ndarray, "n coordinates"]) -> bool:
-    flat = positions[:, :2]
-    if len(flat) < 3:
-        return False
-    span, (near, far) = np.ptp(flat, axis=0), np.sort(abs(flat).max(axis=0))
-    return bool(0 < span.min() <= span.max() < DEGREES_SPAN and near <= 90 and 1 < far <= 180)
 
 
 def _real(values: np.ndarray) -> np.ndarray:

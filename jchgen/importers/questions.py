@@ -24,8 +24,6 @@ MOST_SHOWN = 6
 MOST_AXES = 6
 OVERSAMPLING = 3
 LINEAR_ADVANTAGE = 0.8
-# An arrangement is doubted if another needs this share of its beams, or less.
-DOUBT_BELOW = 0.88
 
 Vectors = Complex[np.ndarray, "n antennas"]
 """Channels across one panel, in the file's order."""
@@ -44,13 +42,18 @@ def probe(signal: NamedArray, side: str) -> Vectors:
     return vectors / abs(vectors).max(axis=1, keepdims=True)
 
 
+def on_grid(
+    vectors: Vectors, panel: Panel, order: str
+) -> Complex[np.ndarray, "n polarisations columns rows"]:
+    ours = vectors[:, np.argsort(numbering(panel, order))]
+    return ours.reshape(len(vectors), panel.polarisations, panel.columns, panel.rows)
+
+
 def effective_beams(vectors: Vectors, panel: Panel, order: str) -> float:
     """How many beams hold a typical user's power. A plane wave has about 1."""
     if not len(vectors):
         return math.nan
-    grids = vectors[:, np.argsort(numbering(panel, order))].reshape(
-        len(vectors), panel.polarisations, panel.columns, panel.rows
-    )
+    grids = on_grid(vectors, panel, order)
     # Oversampled, or the score would depend on how far a path lies from the middle of a beam.
     fine = [OVERSAMPLING * n if n > 1 else 1 for n in grids.shape[2:]]
 
@@ -73,9 +76,9 @@ def panel_question(
 ) -> UserError:
     """Ask for the shape of a panel, the antenna order, or both."""
     vectors = probe(signal, side) if rank else np.empty((0, signal.size(side)))
-    panels = [known] if known else _panels(signal.size(side), polarisations)
+    panels = [known] if known else panels_of(signal.size(side), polarisations)
     answers = {}
-    for panel, order in _distinct(panels, orders):
+    for panel, order in arrangements(panels, orders):
         words = [] if known else [f"--{side}-panel {panel.rows} {panel.columns}"]
         words += [f"--antenna-order {order}"] if len(orders) > 1 else []
         answers[" ".join(words)] = effective_beams(vectors, panel, order)
@@ -85,22 +88,6 @@ def panel_question(
         f"their {' or '.join(unknown)}. {_ranked(answers)}\nChoices with equal scores are "
         "mirrored or turned, which only the file's source can tell apart."
         + (f" For dual polarisation, add --{side}-polarisations 2." if polarisations == 1 else "")
-    )
-
-
-def doubt(signal: NamedArray, side: str, panel: Panel, order: str) -> str | None:
-    """A warning, if another arrangement of as many antennas is far sparser."""
-    vectors = probe(signal, side)
-    others = _distinct(_panels(panel.size, panel.polarisations), [order, *NAMED_ORDERS])
-    scores = {other: effective_beams(vectors, *other) for other in others}
-    best, its_order = min(scores, key=lambda other: round(scores[other], 6))
-    given, fewest = effective_beams(vectors, panel, order), scores[best, its_order]
-    if not fewest < DOUBT_BELOW * given:
-        return None
-    return (
-        f"Warning: as given, {signal} spreads over {given:.1f} {side.upper()} beams, and with "
-        f"--{side}-panel {best.rows} {best.columns} --antenna-order {its_order} over {fewest:.1f}. "
-        "A panel is given as rows, then columns."
     )
 
 
@@ -166,10 +153,10 @@ def index_question(signal: NamedArray, axis: str, rank: bool) -> UserError:
 def _fewest_beams(signal: NamedArray) -> float:
     """On whichever BS panel fits best."""
     vectors = probe(signal, "bs")
-    return min(effective_beams(vectors, x, OUR_ORDER) for x in _panels(signal.size("bs"), 1))
+    return min(effective_beams(vectors, x, OUR_ORDER) for x in panels_of(signal.size("bs"), 1))
 
 
-def _panels(antennas: int, polarisations: int) -> list[Panel]:
+def panels_of(antennas: int, polarisations: int) -> list[Panel]:
     places = antennas // polarisations
     return [
         Panel(rows, places // rows, polarisations)
@@ -178,7 +165,7 @@ def _panels(antennas: int, polarisations: int) -> list[Panel]:
     ]
 
 
-def _distinct(panels: Iterable[Panel], orders: list[str]) -> Iterator[tuple[Panel, str]]:
+def arrangements(panels: Iterable[Panel], orders: list[str]) -> Iterator[tuple[Panel, str]]:
     for panel in panels:
         seen = {tuple(numbering(panel, order)): order for order in reversed(orders)}
         yield from ((panel, order) for order in dict.fromkeys(orders) if order in seen.values())

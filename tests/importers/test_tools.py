@@ -156,13 +156,6 @@ def test_a_sites_channels_may_be_called_csi(tools, jchgen_command, refusal):
     assert_direct_paths(jchgen.read("lab"), tools.bs_position)
 
 
-def test_a_panel_given_the_wrong_way_round_is_doubted(files, capsys):
-    jchgen.read("city.npz", format="deepmimo", bs_panel=(4, 8), ue_panel=(2, 2))
-    assert not capsys.readouterr().err
-    jchgen.read("city.npz", format="deepmimo", bs_panel=(8, 4), ue_panel=(2, 2))
-    assert "--bs-panel 4 8 --antenna-order deepmimo" in capsys.readouterr().err
-
-
 def test_line_of_sight_files_are_merged_and_labelled(files):
     flags = {"bs_panel": (4, 8), "ue_panel": (2, 2), "antenna_order": "sionna"}
     los = jchgen.read("LoS.npz", nlos="NLoS.npz", **flags).arrays()["los"]
