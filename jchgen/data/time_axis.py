@@ -22,10 +22,12 @@ def require_time_along_frames(
     rows, frames = probed.shape[:2]
     longest = min(rows - FEWEST_PAIRS, frames // 3)
     lags = [lag for lag in (1, 2, 4, 7, 10) if lag <= longest]
+    if not lags:
+        return
     probed = probed.reshape(rows, frames, -1)
     # An odd stride, which does not stay on one subcarrier.
     probed = probed[..., :: probed.shape[-1] // PROBED_ENTRIES | 1].astype(np.complex128)
-    if not lags or not (norms := np.linalg.norm(probed, axis=-1, keepdims=True)).all():
+    if not (norms := np.linalg.norm(probed, axis=-1, keepdims=True)).all():
         return
     # Magnitudes too, as a receiver may turn each antenna's phase from packet to packet.
     if any(_are_packets(x / norms, lags) for x in (probed, abs(probed))):

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import as_sequences
+from jchgen.data.time_axis import require_time_along_frames
 from jchgen.forecast.family import ForecastFamily, Settings
 from jchgen.forecast.stream import Stream
 from jchgen.inference.batching import full_batch, whole, writable
@@ -66,15 +67,21 @@ class ForecastModel(Model[ForecastFamily]):
         steps: int | None = None,
         seed: int = 0,
         first: int = 0,
+        as_given: bool = False,
         on_progress: Progress = lambda done: None,
     ) -> Complex[np.ndarray, "n *draws horizon antennas subcarriers"]:
         """What follows `history` [N, frames, antennas, subcarriers]: [N, draws, horizon, ...].
 
         `draws=None` gives the point forecast, without that axis. A draw depends on the seed, its
-        own number and the number of its sequence, which counts from `first`.
+        own number and the number of its sequence, which counts from `first`. `as_given` skips the
+        check that time runs along the frames.
         """
+        recent = self.usable("history", history, first)
+        if not as_given:
+            remedy = "Give [N, frames, antennas, subcarriers]. If it is so, pass as_given=True."
+            require_time_along_frames("history", recent, remedy)
         future, too_fast = self.predict_and_flag(
-            self.usable("history", history, first), draws, horizon, steps, seed, first, on_progress
+            recent, draws, horizon, steps, seed, first, on_progress
         )
         if too_fast.any():
             raise self.family.too_fast_error(f"Sequence {first + too_fast.argmax()} of the history")

@@ -31,7 +31,11 @@ def write_forecasts(
 
     def make_rows(first: int, stop: int, on_progress: Callable[[int], None]) -> Columns:
         history = index.load(np.arange(first, stop))["csi"]
-        return {"csi": model.predict(history, first=first, on_progress=on_progress, **settings)}
+        # Its axes were checked when the file was opened.
+        csi = model.predict(
+            history, first=first, as_given=True, on_progress=on_progress, **settings
+        )
+        return {"csi": csi}
 
     provenance = {
         "command": "predict",

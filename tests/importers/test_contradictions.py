@@ -172,6 +172,14 @@ def test_packets_are_not_forecast_along_their_tones(refusal, doppler):
     np.testing.assert_array_equal(csi[0], packets.reshape(200, 30, 6).swapaxes(1, 2))
 
 
+def test_python_does_not_forecast_along_tones():
+    predictor = jchgen.load(Path(__file__).parents[1] / "released/format2/forecast_fast")
+    packets = raw(recording(0.003))[:40, ::3]
+    packets = np.tile(packets, (1, 1, 6, 8))[..., : predictor.grid[0], : predictor.grid[1]]
+    with pytest.raises(UserError, match="time runs along its first axis"):
+        predictor.predict(packets)
+
+
 @settings(max_examples=100)
 @given(
     doppler=st.sampled_from([0, 0.003, 0.02, 0.3]),
