@@ -9,6 +9,8 @@ import pytest
 import jchgen
 from jchgen import UserError
 from jchgen.base import files
+from jchgen.data.npz import read_arrays
+from jchgen.training.run_folder import write_arrays
 
 RELEASED = Path(__file__).parent / "released/format2"
 COMMANDS = [
@@ -71,6 +73,14 @@ def test_every_file_that_is_stored_is_covered(site_run, fast_run):
     for path in (path for folder in folders for path in folder.rglob("*")):
         with pytest.raises(UserError, match="belongs to the"):
             files.refuse_stored(path)
+
+
+def test_a_file_that_a_new_family_stores_is_covered(refusal):
+    write_arrays(Path("run/gains.npz"), {"gains": np.arange(3)})
+    assert "belongs to the run" in refusal(
+        "convert", "data", "--overwrite", "--out", "run/gains.npz"
+    )
+    assert read_arrays(Path("run/gains.npz"), ["gains"])["gains"].tolist() == [0, 1, 2]
 
 
 def test_the_users_own_files_are_written_and_replaced():

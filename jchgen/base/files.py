@@ -16,6 +16,8 @@ from jchgen.base.errors import UserError, reading
 
 LOCK_FILE = ".lock"
 PARTIAL_SUFFIX = ".partial"
+# The zip comment that ends a run's arrays, so that a new family's files need no entry below.
+RUN_MARK = b"part of a jchgen run"
 # For each kind of folder: the JSON files that it is known by, and the names of its other parts.
 STORED_FOLDERS = {
     "run": (
@@ -126,10 +128,18 @@ def stored_kind(path: Path) -> str | None:
     """The kind of folder that `path` is a part of, if any."""
     name = path.name.lower()  # as some file systems take it
     for kind, (markers, parts) in STORED_FOLDERS.items():
-        is_part = name in markers or re.fullmatch(parts, name)
+        is_part = name in markers or re.fullmatch(parts, name) or _is_marked(path)
         if is_part and any(_is_ours(path.parent / marker) for marker in markers):
             return kind
     return None
+
+
+def _is_marked(path: Path) -> bool:
+    if path.is_file():
+        with suppress(OSError), path.open("rb") as file:  # a shorter file has no mark
+            file.seek(-len(RUN_MARK), os.SEEK_END)
+            return file.read() == RUN_MARK
+    return False
 
 
 def _is_ours(marker: Path) -> bool:

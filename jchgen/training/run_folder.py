@@ -2,6 +2,7 @@
 
 import json
 import math
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -76,8 +77,10 @@ def unrecorded_length(run: Path) -> int:
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    with files.atomic(path) as partial, partial.open("wb") as file:
+    with files.atomic(path) as partial, partial.open("w+b") as file:
         np.savez(file, **arrays)
+        with zipfile.ZipFile(file, "a") as archive:
+            archive.comment = files.RUN_MARK
 
 
 @contextmanager

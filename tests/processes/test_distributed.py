@@ -72,6 +72,7 @@ def test_eight_devices_train_like_one(command, jchgen_command, site_file, model)
         assert_same_channels("eight", "one")
 
 
+@pytest.mark.slow
 def test_eight_devices_sample_like_one(command, jchgen_command, fast_run):
     sample = "sample", fast_run, "--count", 30_001, "--seed", 4, "--out"
     command(*sample, "eight.npz", JAX_NUM_CPU_DEVICES=8)
@@ -79,6 +80,21 @@ def test_eight_devices_sample_like_one(command, jchgen_command, fast_run):
     ours, theirs = (np.load(name)["channels"] for name in ("eight.npz", "one.npz"))
     # Rounding may tip a rare draw over to another neighbour.
     assert (abs(ours - theirs).max(axis=(1, 2)) > 1e-4 * abs(theirs).max()).sum() <= 2
+
+
+def test_three_devices_sample_like_one(command, jchgen_command, site_run):
+    sample = "sample", site_run, "--count", 100, "--out"
+    command(*sample, "three.npz", JAX_NUM_CPU_DEVICES=3)
+    jchgen_command(*sample, "one.npz")
+    command.assert_same_data("three.npz", "one.npz", 1e-4)
+
+
+def test_two_processes_take_the_steps_of_one(command, pair, jchgen_command, site_file):
+    train = "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 3, "--workdir"
+    said = [command.finish(process) for process in pair(*train, "two")]
+    assert "on 4 of 4 devices" in said[0]
+    jchgen_command(*train, "one")
+    assert_same_training("two", "one")
 
 
 @pytest.mark.slow
@@ -100,6 +116,7 @@ def test_two_processes_train_like_one_and_stop_and_resume_together(
     assert_same_channels("two", "one")
 
 
+@pytest.mark.slow
 def test_two_processes_stream_their_own_records(command, pair, site_file):
     spy = (
         "import sys, jchgen.data.pipeline as p; p.RESIDENT_BYTES = 0\n"
