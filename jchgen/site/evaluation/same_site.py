@@ -5,7 +5,6 @@ Each limit is far from what the least typical users of the run's own site give.
 
 import numpy as np
 from jaxtyping import Float, Integer
-from scipy.spatial import KDTree
 from scipy.special import stdtrit
 
 from jchgen.base.console import note
@@ -15,6 +14,7 @@ from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
 from jchgen.site.evaluation.metrics import beam_profile
+from jchgen.site.neighbours import NeighbourSearch
 
 MOST_ROWS = 1000
 ENOUGH_ROWS = 20
@@ -48,18 +48,18 @@ def require_same_settings(name: str, site: Site, run: str, trained: Site) -> Non
 def require_like_channels(name: str, test: Columns, run: str, site: Site, train: Columns) -> None:
     """Compare each of `test` with the nearest of `train`. Neither has a channel of zeros."""
     shared = min(each["positions"].shape[1] for each in (test, train))
-    tree = KDTree(train["positions"][:, :shared])
-    distances, nearest = tree.query(test["positions"][:, :shared])
+    search = NeighbourSearch(train["positions"][:, :shared])
+    distances, nearest = (x[:, 0] for x in search.nearest(test["positions"][:, :shared]))
     neighbours = take(train, nearest)
     profiles, their_profiles = (beam_profile(site, x["channels"]) for x in (test, neighbours))
 
-    diameter = np.linalg.norm(tree.maxes - tree.mins)
+    diameter = np.linalg.norm(np.ptp(search.places, axis=0))
     cause = None
     if distances.min() > max(FARTHEST_M, FARTHEST_DIAMETERS * diameter):
         cause = f"its users are {distances.min():,.0f} m or more from all training users"
     elif _direct_share(site, test) < FEW_DIRECT and _direct_share(site, train) > MANY_DIRECT:
         cause = "its channels with line of sight do not point from the BS to their users"
-    elif _unlike_neighbours(site, train, tree, profiles, distances, nearest):
+    elif _unlike_neighbours(site, train, search, profiles, distances, nearest):
         cause = "its beams are unlike those of the training users at the same places"
     if cause:
         raise UserError(f"{name} is of another site than {run}: {cause}. {REMEDY}")
@@ -92,7 +92,7 @@ def _direct_share(site: Site, samples: Columns) -> float:
 def _unlike_neighbours(
     site: Site,
     train: Columns,
-    tree: KDTree,
+    search: NeighbourSearch,
     profiles: Float[np.ndarray, "n beams"],
     distances: Float[np.ndarray, " n"],
     nearest: Integer[np.ndarray, " n"],
@@ -102,13 +102,13 @@ def _unlike_neighbours(
     Likeness is the cosine of the beam profiles, less what a random training user gives.
     """
     nearest, rows = np.unique(nearest, return_index=True)  # so that the pairs are independent
-    apart, peers = tree.query(tree.data[nearest], range(1, min(PEERS, tree.n) + 1))
+    apart, peers = search.nearest(search.places[nearest], PEERS)
     as_far = apart > np.maximum(distances[rows, None], SAME_PLACE_M)
     paired = as_far.any(axis=1)
     if (count := paired.sum()) < 3:
         return False
     channels, peer = train["channels"], peers[paired, as_far[paired].argmax(axis=1)]
-    typical = beam_profile(site, channels[:: -(-tree.n // MOST_ROWS)]).mean(axis=0)
+    typical = beam_profile(site, channels[:: -(-len(channels) // MOST_ROWS)]).mean(axis=0)
     peculiar = beam_profile(site, channels[nearest[paired]]) - typical
     found = (profiles[rows[paired]] * peculiar).sum(axis=1)
     expected = (beam_profile(site, channels[peer]) * peculiar).sum(axis=1)
