@@ -40,11 +40,17 @@ def numbering(panel: Panel, order: str) -> Integer[np.ndarray, " antennas"]:
     return grid.transpose([_AXIS_OF_MOVE[word] for word in reversed(words)]).ravel()
 
 
-def to_order(site: Site, channels: Shaped[Any, "*batch ue bs"], order: str) -> Any:
+def to_order(
+    site: Site, channels: Shaped[Any, "*batch ue bs"], order: str
+) -> Shaped[Any, "*batch ue bs"]:
+    """From our antenna order."""
     return _permuted(channels, _entries(site, order))
 
 
-def from_order(site: Site, channels: Shaped[Any, "*batch ue bs"], order: str) -> Any:
+def from_order(
+    site: Site, channels: Shaped[Any, "*batch ue bs"], order: str
+) -> Shaped[Any, "*batch ue bs"]:
+    """To our antenna order."""
     return _permuted(channels, np.argsort(_entries(site, order)))
 
 

@@ -85,15 +85,16 @@ def response(
     assert paths.delays_s is not None
     taps = paths.delays_s.shape[-1]
     others, bs = (x.reshape(*batch, taps, count // (taps or 1), x.shape[-1]) for x in (others, bs))
-    by_tap = _flat(_product(others.mT, bs), 2).mT
-    return frequency_response(by_tap, paths.delays_s, subcarriers_hz).reshape(
-        *batch, *shape, len(subcarriers_hz)
-    )
+    # One product for each time: BLAS would start threads for a large one, which costs more.
+    each_time = math.prod(shape[:-2]), math.prod(shape[-2:])
+    by_tap = _flat(_product(others.mT, bs), 2).mT.reshape(*batch, *each_time, taps)
+    channels = frequency_response(by_tap, paths.delays_s[..., None, :], subcarriers_hz)
+    return channels.reshape(*batch, *shape, len(subcarriers_hz))
 
 
 def frequency_response(
     gains: Complex[Any, "*batch entries taps"],
-    delays_s: Float[Any, "*batch taps"],
+    delays_s: Float[Any, "*#batch taps"],
     subcarriers_hz: Float[Any, " subcarriers"],
 ) -> Complex[Any, "*batch entries subcarriers"]:
     """The last step of `response`, for taps that are known at each antenna: Sionna's (a, tau)."""

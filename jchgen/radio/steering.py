@@ -12,7 +12,7 @@ DOMINANT_SHARE = 0.4
 
 
 def direct_path(site: Site, from_bs: Float[Any, "*batch 3"]) -> Complex[Any, "*batch ue bs"]:
-    """The unit-modulus channel of the straight line to a user at the offset `from_bs`."""
+    """The unit-modulus channel of the straight line to a user `from_bs` metres away."""
     xp = from_bs.__array_namespace__()
     length = xp.maximum(xp.linalg.norm(from_bs, axis=-1, keepdims=True), 1e-9)
     direction = (from_bs / length)[..., None, :]

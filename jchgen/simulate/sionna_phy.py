@@ -45,9 +45,9 @@ def sequences(
             # Sionna has one delay spread per call, and delays are proportional to it.
             delays = delays.numpy() * rng.uniform(*link.delay_spread_ns, (size, 1, 1, 1))
         # Sionna has summed each cluster's rays at every antenna and frame.
-        taps = gains.numpy()[:, 0, 0, 0].transpose(0, 3, 1, 2).reshape(size, -1, gains.shape[-2])
-        parts.append(frequency_response(taps, np.array(delays, float)[:, 0, 0], link.frequencies()))
-    return np.concatenate(parts).reshape(count, frames, link.antennas, -1)
+        taps = gains.numpy()[:, 0, 0, 0].transpose(0, 3, 1, 2)
+        parts.append(frequency_response(taps, np.array(delays, float)[:, 0], link.frequencies()))
+    return np.concatenate(parts)
 
 
 def site_channels(

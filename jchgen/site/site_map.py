@@ -26,7 +26,9 @@ class SiteMap(NamedTuple):
     span: Float[np.ndarray, " 3"]
     """The sides of the box around the users; 0 along an axis that they do not spread over."""
     places: Float[np.ndarray, "places 3"]
+    """The users' distinct positions, in local coordinates."""
     spacing: Float[np.ndarray, " places"]
+    """In metres, to the third nearest."""
     gain: Float[np.ndarray, " places"]
     """The root mean square of a channel's entries."""
     direct: Bool[np.ndarray, " places"]

@@ -178,7 +178,7 @@ def channels(
     alike = jnp.broadcast_to(factor[:, :1, None], user.amplitudes[:, :1].shape)
     along = response(Paths.seen_at(turn, alike, site.panels), site.panels)
     total = response(paths, site.panels) + from_pairs(site, user.rest) * along
-    power = jnp.mean(total.real**2 + total.imag**2, axis=(1, 2), keepdims=True)
+    power = jnp.mean((total * total.conj()).real, axis=(1, 2), keepdims=True)
     return total * jax.lax.rsqrt(power + 1e-20)
 
 
