@@ -1,5 +1,6 @@
 """The default model, on a site of mirror images whose channels have a closed form."""
 
+from contextlib import closing
 from pathlib import Path
 
 import chex
@@ -8,6 +9,7 @@ import pytest
 
 import jchgen
 from jchgen.data.dataset import Dataset
+from jchgen.data.pipeline import Index
 from jchgen.radio.panels import OUR_ORDER, Panel, Site
 from jchgen.radio.paths import Paths, response
 from jchgen.site.evaluation import metrics, novelty
@@ -15,6 +17,7 @@ from jchgen.site.evaluation.baselines import Neighbours
 from jchgen.site.paths.atlas import survey
 from jchgen.site.paths.generator import Atlas
 
+STORED_RUN = Path(__file__).parents[1] / "released/format2/site_fast"
 SITE = Site(Panel(4, 8), Panel(2, 2), (0.0, 0.0, 12.0), (20.0, 5.0, 0.0))
 BARE = Site(SITE.bs_panel, SITE.ue_panel)
 IMAGE = np.array([0.0, 90.0, 12.0])  # in the wall y = 45
@@ -43,14 +46,25 @@ def test_the_bs_and_its_image_are_found_from_the_channels_alone():
 
 
 def test_a_survey_gives_the_traits_that_the_shipped_weights_learned_from():
-    run = Path(__file__).parents[1] / "released/format2/site_fast"
-    stored, dataset = Atlas.read(run).users, jchgen.read(run / "train.npz")
+    stored, dataset = Atlas.read(STORED_RUN).users, jchgen.read(STORED_RUN / "train.npz")
     site, samples = dataset.info, dataset.arrays(OUR_ORDER)
     bs_place = site.bs_position - (samples["positions"][0] - stored.place[0])
     users, _ = survey(site, bs_place, stored.place, samples["channels"], stored.source.shape[1])
     chex.assert_trees_all_equal_shapes_and_dtypes(users, stored)
     # These channels have one path. The others are found in rounding noise.
     np.testing.assert_allclose(users.traits[:, 0], stored.traits[:, 0], atol=2e-3)
+
+
+def test_examples_point_to_their_nearest_others_in_one_atlas():
+    family, index = jchgen.load(STORED_RUN).family, Index(jchgen.read(STORED_RUN / "train.npz"))
+    _, feed, _ = family.objective(index, np.arange(len(index.usable)))
+    with closing(feed.rounds(0)) as rounds:
+        batch = {name: np.asarray(x)[0] for name, x in next(rounds).items()}
+    chex.assert_shape(batch["neighbours"], (len(batch["local"]), family.config.neighbours))
+    chex.assert_trees_all_equal(batch["users.rest"], family.tables.users.rest)
+    distances = np.linalg.norm(batch["local"][:, None] - batch["users.place"], axis=-1)
+    others = distances.argsort(axis=1)[:, 1 : family.config.neighbours + 1]
+    np.testing.assert_array_equal(batch["neighbours"], others)
 
 
 @pytest.mark.parametrize("turned", [False, True], ids=["upright UEs", "UEs at random"])
