@@ -85,6 +85,7 @@ def test_links_lead_somewhere(page):
             ]
 
 
+@pytest.mark.slow
 def test_predict():
     np.savez("history.npz", csi=np.ones((1, 30, 16, 16), np.complex64))
     exec(example("predict.md"), names := {})

@@ -47,8 +47,8 @@ def gather(
                 f"{run.name} trained on {row_count(run.samples)} samples, and a comparison needs "
                 f"{FEWEST_REAL}."
             )
-    real, given_test = (each and checked_index(each, runs) for each in (data, test))
-    others = stochastic and checked_index(stochastic, runs, real=False)
+    real, given_test = (checked_index(each, runs) if each else None for each in (data, test))
+    others = checked_index(stochastic, runs, real=False) if stochastic else None
     tested = _test_samples(runs, given_test, real)
     rng = np.random.default_rng(0)
 

@@ -170,12 +170,13 @@ def _test_sequences(
 
 def _seen(run: Path, windows: Windows, of_other_data: bool) -> Bool[np.ndarray, " windows"]:
     if (run / SEEN_FILE).exists():
-        return windows.known_pairs(read_arrays(run / SEEN_FILE, ["frames"])["frames"]).any(axis=1)
+        known = read_arrays(run / SEEN_FILE, ["frames"])["frames"]
+        return windows.known_pairs(known).sum(axis=1) > 0
     if of_other_data:
         # Before format 4 a run kept only its test split. Data that holds some of that is its own.
         test = frame_sketches(read_arrays(run / TEST_FILE, ["csi"])["csi"]).reshape(-1, 8)
         if (held_out := windows.known_pairs(test)).any():
-            return ~held_out.all(axis=1)
+            return (~held_out).sum(axis=1) > 0
         note(
             f"{run} is from an earlier jchgen, and cannot tell whether it trained on these "
             "sequences. Run its `jchgen train` command again, which only adds that record."
