@@ -22,7 +22,7 @@ RUN_MARK = b"part of a jchgen run"
 STORED_FOLDERS = {
     "run": (
         ["config.json"],
-        r"(split|train|test|unused|seen|atlas|site_map)\.npz|metrics\.jsonl|\.lock"
+        r"(split|train|test|unused|seen|atlas|lookup|site_map)\.npz|metrics\.jsonl|\.lock"
         r"|checkpoints|tensorboard|damaged-\d+-\w+",
     ),
     "dataset": (["manifest.json", "unfinished.json"], r"shard-\d+\.array_record|\.lock"),

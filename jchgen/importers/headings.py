@@ -64,7 +64,8 @@ def coordinate_sets(headings: list[Heading]) -> list[list[Heading]]:
         if x.axis in EASTINGS and y.axis in NORTHINGS
         if x.owner == y.owner and not x.owner & NOT_OF_USERS
     ]
-    alike = [(x, y) for x, y in pairs if (x.axis, y.axis) in zip(EASTINGS, NORTHINGS, strict=True)]
+    spellings = list(zip(EASTINGS, NORTHINGS, strict=True))
+    alike = [(x, y) for x, y in pairs if (x.axis, y.axis) in spellings]
     return [
         [x, y, *[z for z in headings if z.axis == "z" and z.owner == x.owner][:1]]
         for x, y in alike or pairs

@@ -65,8 +65,9 @@ def stream_dataset(
         return merged([each.of_kind(Site) for each in both], los=[True, False])
     if path.is_dir():
         return _folder(path, flags)
-    arrays = open_arrays(path)
-    positions = flags.positions and _open_positions(flags.positions, flags.positions_variable)
+    arrays, positions = open_arrays(path), None
+    if flags.positions is not None:
+        positions = _open_positions(flags.positions, flags.positions_variable)
     if flags == NO_FLAGS and _is_ours(path):
         flags = FileFlags(as_given=True)
     return import_arrays(str(path), arrays, flags, positions, kind)

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,7 @@ COMMENT = re.compile(r"^ *[#%](?: .*)?$", re.MULTILINE)
 NUMBERED = re.compile(
     r"(?:(?:|index|Unnamed: 0),)*(?P<columns>0,1(?:,2)?|(V|Var)1,\2[2](?:,\2[3])?)"
 )
+ONLY_NUMBERS = re.compile(r'[\s,;"+-]*\d[\d\s.,;"eE+-]*')
 OTHER_UNIT = re.compile(
     r"(?:\bin |[(\[]|units?\W+)(mm|cm|km|ft|feet|(?:milli|centi|kilo)met(?:er|re)s)\b",
     re.IGNORECASE,
@@ -91,12 +92,14 @@ def _rows(lines: list[str], delimiter: str) -> list[Row]:
 
 
 def _headed_layout(path: Path, head: list[str], columns: str | None) -> Layout | None:
+    numeric = (line for line, text in enumerate(head, 1) if ONLY_NUMBERS.fullmatch(text))
+    first_numeric = next(numeric, len(head))
     headers = [
         (line, delimiter, headings)
         for line, text in enumerate(head, 1)
-        if line == 1 or columns or re.search("[a-df-z]", text, re.IGNORECASE)
+        if line <= first_numeric or not ONLY_NUMBERS.fullmatch(text)
         for delimiter in DELIMITERS
-        if _is_header(headings := _headings(text, delimiter), columns, line == 1)
+        if _is_header(headings := _headings(text, delimiter), columns)
     ]
     if not headers:
         return None
@@ -133,10 +136,10 @@ def _headings(line: str, delimiter: str) -> list[Heading]:
     return [Heading.of(*cell) for _, cells in _rows([line], delimiter) for cell in enumerate(cells)]
 
 
-def _is_header(headings: list[Heading], columns: str | None, is_first: bool) -> bool:
+def _is_header(headings: list[Heading], columns: str | None) -> bool:
     if columns:
         return bool(_named(headings, columns))
-    numbered = is_first and len(headings) > 1 and NUMBERED.fullmatch(names(headings))
+    numbered = len(headings) > 1 and NUMBERED.fullmatch(names(headings))
     return bool(numbered or coordinate_sets(headings))
 
 
@@ -155,9 +158,12 @@ def _bare_layout(path: Path, head: list[str], columns: str | None) -> Layout:
         raise UserError(f"{path}: --positions-variable {columns} is not 2 or 3 of its headings.")
     if ANGLES & set(re.findall(r"[a-z]+|°", "".join(head).lower())):
         raise UserError(f"{path} has latitude and longitude, and no columns x and y. {IN_METRES}")
-    for delimiter in DELIMITERS:
+    # With any number in the first row, the error can name the cell that is none.
+    for enough, delimiter in product((all, any), DELIMITERS):
         rows = _rows(head, delimiter)
-        if not rows or len(rows[0][1]) not in (2, 3) or not _are_numbers(rows[0][1]):
+        if not rows or len(rows[0][1]) not in (2, 3):
+            continue
+        if not enough(np.isfinite(_as_floats(pd.Series(rows[0][1])))):
             continue
         first, last = ([cells[at] for _, cells in rows] for at in (0, -1))
         counts = first in ([str(n + start) for n in range(len(rows))] for start in (0, 1))
@@ -169,10 +175,6 @@ def _bare_layout(path: Path, head: list[str], columns: str | None) -> Layout:
         f"{path}: found no columns headed x and y, and no bare table of 2 or 3 numbers a line in "
         f"UTF-8. {ADD_HEADER} Or name its columns, as in --positions-variable a,b,c."
     )
-
-
-def _are_numbers(cells: list[str]) -> bool:
-    return bool(np.isfinite(_as_floats(pd.Series(cells))).all())
 
 
 def _cells(path: Path, text: str, head: list[str], layout: Layout) -> pd.DataFrame:

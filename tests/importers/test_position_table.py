@@ -29,6 +29,8 @@ def read(tmp_path, text, columns=None):
         'x,y,z,lat,lon\n"1,5",-2,3,48.1,11.5\n4,"5,25",6,48.1,11.5\n',
         "0,1,2\n1.5,-2.0,3.0\n4.0,5.25,6.0\n",
         "0;1;2\n1,5;-2,0;3,0\n4,0;5,25;6,0\n",
+        "# Second drive\n0,1,2\n1.5,-2.0,3.0\n4.0,5.25,6.0\n",
+        "sep=,\n0,1,2\n1.5,-2.0,3.0\n4.0,5.25,6.0\n",
         ",0,1,2\n0,1.5,-2,3\n1,4,5.25,6\n",
         ",Unnamed: 0,0,1,2\n0,0,1.5,-2,3\n1,1,4,5.25,6\n",
         '"","V1","V2","V3"\n"1",1.5,-2,3\n"2",4,5.25,6\n',
@@ -67,7 +69,10 @@ def test_named_columns_settle_what_is_unclear(tmp_path):
         read(tmp_path, table, "a,b")
 
 
-@pytest.mark.parametrize("rows", [[[0, 1, 2.0], [3, 4, 5]], [[0, 5, 2], [1, 5, 2], [2, 5, 2]]])
+@pytest.mark.parametrize(
+    "rows",
+    [[[0, 1, 2.0], [3, 4, 5]], [[3, 4], [0, 1], [0.5, 1.5]], [[0, 5, 2], [1, 5, 2], [2, 5, 2]]],
+)
 def test_users_that_resemble_a_header_or_an_index_are_kept(tmp_path, rows):
     assert read(tmp_path, "\n".join(",".join(map(str, row)) for row in rows)).tolist() == rows
 
@@ -92,6 +97,7 @@ def test_map_coordinates_keep_their_millimetres(tmp_path):
         ('x,y\n"1,030",2\n', "decimals or thousands"),
         ("id,x,y\na,1,2\nb,3,4\nTotal,4,6\n", "line 4: 'Total'"),
         ("1,2,3,4\n", "2 or 3 numbers"),
+        ("NaN,1,2\n3,4,5\n", "line 1: 'NaN'"),
         ("0,1,2\n3,4,5\n", "header or a user"),
         ("0,7.5,2.5\n1,3.5,8.5\n2,4.5,6.5\n", "x or an index"),
         ("x,y,z,ue_x,ue_y,ue_z\n1,2,3,4,5,6\n", "at x,y,z or at ue_x,ue_y,ue_z"),
