@@ -91,7 +91,7 @@ def check_sample(out, words):
     given = "--positions" in words
     positions = USERS if given else model.draw_positions(100)
     expected = model.sample(positions, draws=int(after("--draws", words)) if given else 1)
-    np.testing.assert_allclose(arrays["positions"], positions.repeat(expected.shape[1], axis=0))
+    np.testing.assert_allclose(arrays["positions"], positions)
     made = arrays["channels"].reshape(expected.shape)
     np.testing.assert_allclose(made, expected, atol=1e-3 * abs(expected).max())
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Complex
 
 from jchgen.base.errors import UserError
-from jchgen.data.time_axis import PROBED_ROWS, require_time_along_frames
+from jchgen.data.time_axis import FEWEST_PAIRS, PROBED_ROWS, require_time_along_frames
 from jchgen.importers.degrees import IN_METRES, share_one_spot
 from jchgen.importers.named_array import NamedArray
 from jchgen.importers.positions import Positions
@@ -24,6 +24,8 @@ LIGHT_M_PER_S = 299_792_458
 
 
 def check_sequences(signal: NamedArray) -> None:
+    if len(signal.slabs[0]) <= FEWEST_PAIRS:  # spares reading one long recording twice
+        return
     first = signal.picking(draw=0).read(
         signal.slabs[0][:PROBED_ROWS], "frame", "ue", "bs", "subcarrier"
     )

@@ -159,8 +159,9 @@ def read_positions(path: Path, variable: str | None = None) -> Float[np.ndarray,
 
 def _open_positions(path: Path, variable: str | None) -> Positions:
     if path.is_dir():
-        blocks = read_records(path).of_kind(Site).blocks
-        values, in_metres = np.concatenate([block["positions"].copy() for block in blocks]), True
+        dataset = read_records(path).of_kind(Site)
+        rows = np.concatenate([block["positions"].copy() for block in dataset.blocks])
+        values, in_metres = rows[:: dataset.draws], True
     elif path.suffix.lower() in READERS:
         positions = positions_within(str(path), open_arrays(path), variable)
         return replace(positions, in_metres=_is_ours(path))

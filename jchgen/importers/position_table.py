@@ -111,6 +111,8 @@ def _headed_layout(path: Path, head: list[str], columns: str | None) -> Layout |
         fitting = [x for x in delimiter + DELIMITERS if _width(head[line:], x) == len(headings)]
         delimiter = (*fitting, delimiter)[0]
     where, title, rows = f"{path}, line {line}", head[: line - 1], _rows(head[line:], delimiter)
+    if first_numeric < line and _width(head[first_numeric - 1 :], delimiter) == len(headings):
+        raise UserError(f"{where}: the header has rows of numbers above it. Move it to the top.")
     if columns:
         taken = _named(headings, columns)
     elif numbered := NUMBERED.fullmatch(names(headings)):

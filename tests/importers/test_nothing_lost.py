@@ -10,6 +10,7 @@ from scipy.io import savemat
 import jchgen
 from jchgen.data import arrays
 from jchgen.data.readers.stored_array import StoredArray
+from jchgen.importers.opening import read_positions
 
 PANELS = {"bs_panel": (4, 8), "ue_panel": (2, 2)}
 
@@ -84,6 +85,8 @@ def test_draws_keep_their_axis(tools, jchgen_command, monkeypatch, key, draws):
         jchgen.save(jchgen.read(source), out)
         np.testing.assert_equal(jchgen.read(out).arrays(), content)
     np.testing.assert_array_equal(np.load("d.npz")[key], content[key])
+    if key == "channels":
+        np.testing.assert_array_equal(read_positions(Path("b")), tools.positions)
 
 
 def test_arrays_that_are_left_behind_are_named(files, city, jchgen_command, capsys):

@@ -97,6 +97,7 @@ def test_map_coordinates_keep_their_millimetres(tmp_path):
         ('x,y\n"1,030",2\n', "decimals or thousands"),
         ("id,x,y\na,1,2\nb,3,4\nTotal,4,6\n", "line 4: 'Total'"),
         ("1,2,3,4\n", "2 or 3 numbers"),
+        ("1,2\nx,y\n3,4\n", "line 2: the header has rows of numbers above it"),
         ("NaN,1,2\n3,4,5\n", "line 1: 'NaN'"),
         ("0,1,2\n3,4,5\n", "header or a user"),
         ("0,7.5,2.5\n1,3.5,8.5\n2,4.5,6.5\n", "x or an index"),

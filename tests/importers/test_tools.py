@@ -94,6 +94,7 @@ def test_round_trips_are_exact(tools, jchgen_command, between):
     np.testing.assert_equal(first.arrays(), again.arrays())
 
 
+@pytest.mark.slow
 def test_from_a_foreign_file_to_channels_in_its_order(tools, jchgen_command, capsys):
     shift = np.array([691_000.0, 5_334_000.0, 0])
     users = np.random.default_rng(2).uniform((15, -40, 1.5), (60, 40, 1.5), (150, 3)).repeat(2, 0)
