@@ -10,6 +10,8 @@ PROBED_FRAMES = 32
 PROBED_ENTRIES = 64
 FEWEST_PAIRS = 8
 MOST = 0.6
+# A longer last axis is more likely subcarriers than transmit antennas.
+MOST_STREAMS = 4
 # The distance of two frames that have three quarters of their power in common.
 ALIKE = 0.25
 
@@ -29,12 +31,20 @@ def require_time_along_frames(
     probed = probed[..., :: probed.shape[-1] // PROBED_ENTRIES | 1].astype(np.complex128)
     if not (norms := np.linalg.norm(probed, axis=-1, keepdims=True)).all():
         return
+    if csi.shape[-1] > MOST_STREAMS and _are_noisy_copies(probed):
+        return
     # Magnitudes too, as a receiver may turn each antenna's phase from packet to packet.
     if any(_are_packets(x / norms, lags) for x in (probed, abs(probed))):
         raise UserError(
             f"{what} is read as sequences of {csi.shape[1]} frames, but time runs along its first "
             f"axis: each row goes on from the one before, as in [packet, tone, rx, tx]. {remedy}"
         )
+
+
+def _are_noisy_copies(rows: Complex[np.ndarray, "n frames entries"]) -> bool:
+    """As in a sweep over noise: the same phase in all rows, and no drift from first to last."""
+    near, far = (np.mean(abs(rows[lag:] - rows[:-lag]) ** 2) for lag in (1, len(rows) // 2))
+    return bool(near < np.mean(abs(rows) ** 2) and far < 1.3 * near)
 
 
 def _are_packets(frames: Inexact[np.ndarray, "n frames entries"], lags: list[int]) -> bool:

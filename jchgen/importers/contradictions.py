@@ -31,7 +31,9 @@ def check_sequences(signal: NamedArray) -> None:
     )
     if np.isfinite(first).all():
         remedy = f"Name its axes: for that layout, --axes frame subcarrier ue bs. {IF_RIGHT}"
-        require_time_along_frames(str(signal), first.reshape(*first.shape[:2], 1, -1), remedy)
+        require_time_along_frames(
+            str(signal), first.reshape(*first.shape[:2], -1, first.shape[-1]), remedy
+        )
 
 
 def check_positions(signal: NamedArray, positions: Positions, site: Site) -> None:

@@ -172,6 +172,14 @@ def test_packets_are_not_forecast_along_their_tones(refusal, doppler):
     np.testing.assert_array_equal(csi[0], packets.reshape(200, 30, 6).swapaxes(1, 2))
 
 
+@pytest.mark.parametrize("snr_db", [5, 20, 60])
+def test_one_history_may_come_with_many_draws_of_noise(snr_db):
+    csi = noisy(
+        np.tile(recording(0.02, 30).reshape(1, 30, 30, 6).swapaxes(2, 3), (40, 1, 1, 1)), snr_db
+    )
+    np.testing.assert_array_equal(jchgen.from_arrays(csi).arrays()["csi"], csi.astype("c8"))
+
+
 def test_python_does_not_forecast_along_tones():
     predictor = jchgen.load(Path(__file__).parents[1] / "released/format2/forecast_fast")
     packets = raw(recording(0.003))[:40, ::3]
