@@ -1,3 +1,3 @@
 """The release, which the build reads from here and which datasets and runs record."""
 
-VERSION = "0.4.0"
+VERSION = "0.5.0"
