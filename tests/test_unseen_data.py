@@ -101,6 +101,19 @@ def test_another_scale_is_refused(traced, offset_db, rows, said):
         require_like_channels("test", scaled, "run", site, take(known, np.s_[:200]))
 
 
+@pytest.mark.parametrize("rows", [1, 3, 10])
+def test_a_few_users_with_other_beams_may_be_in_shadow_but_not_80_db_weaker(traced, rows):
+    site, known, _ = traced
+    test = take(known, np.s_[:rows])
+    channels = test["channels"][..., ::-1]
+    require_like_channels("test", test | {"channels": channels * 10**-2.9}, "run", site, known)
+    for factor in (10**-3.1, 1e-4):
+        with pytest.raises(UserError, match=r"dB weaker.*give them among others"):
+            require_like_channels(
+                "test", test | {"channels": channels * factor}, "run", site, known
+            )
+
+
 def test_a_smaller_offset_is_named(traced, capsys):
     site, known, test = traced
     for factor, said in ((10**1.5, "30 dB stronger"), (1, "")):

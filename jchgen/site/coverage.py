@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from jchgen.base.errors import UserError
 from jchgen.data.split import SAME_PLACE_M
+from jchgen.importers.degrees import IN_METRES, fit_degrees, look_like_degrees
 from jchgen.inference.batching import draw_key
 from jchgen.site.neighbours import NeighbourSearch
 from jchgen.site.site_map import SiteMap
@@ -18,6 +20,8 @@ LONGEST_SIDE = 1.5
 FAR = 2.0
 # Their products are exact in float32, so every device and every batch gives the same positions.
 SIDE_BITS, ALONG_BITS = 11, 12
+# Of longitude at 70° north, so that a site spans no more degrees than this makes it.
+METRES_PER_DEGREE = 38_000
 POSITION_DRAW = 2**32 - 1  # no channel has this number
 
 
@@ -46,6 +50,17 @@ class Coverage:
     @cached_property
     def _on_device(self) -> tuple[Array, Array]:
         return jax.device_put((self._map.places.astype("float32"), self._sides.astype("float32")))
+
+
+def require_metres(site_map: SiteMap, positions: Float[np.ndarray, "n coordinates"]) -> None:
+    """Read as metres, a site's latitudes and longitudes are all but one spot."""
+    if len(positions) < 3 or not (fit_degrees(positions[:3]) and look_like_degrees(positions)):
+        return
+    if np.ptp(positions[:, :2], axis=0).max() < site_map.span.max() / METRES_PER_DEGREE:
+        raise UserError(
+            f"The positions seem to be latitude and longitude. {IN_METRES} If they are metres, "
+            "they are all but one spot: give it once, with draws=."
+        )
 
 
 @partial(jax.jit, static_argnums=3)

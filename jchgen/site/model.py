@@ -18,7 +18,7 @@ from jchgen.inference.batching import full_batch, in_batches, whole, writable
 from jchgen.inference.model import Model, Progress
 from jchgen.inference.portable import RowFunction
 from jchgen.radio.panels import Site
-from jchgen.site.coverage import Coverage
+from jchgen.site.coverage import Coverage, require_metres
 from jchgen.site.family import Channels, Local, Settings, SiteFamily
 from jchgen.site.site_map import SiteMap
 
@@ -99,8 +99,8 @@ class SiteModel(Model[SiteFamily]):
         counts from `first`. So a long list can be sampled in pieces. Antennas are in the order of
         the training data, unless `antenna_order` names another.
         """
-        local = self.site_map.to_local(as_positions("positions", positions))
-        settings = self.settings(steps, antenna_order)
+        require_metres(self.site_map, positions := as_positions("positions", positions))
+        local, settings = self.site_map.to_local(positions), self.settings(steps, antenna_order)
         return writable(self.sample_local(local, draws, settings, seed, first, on_progress))
 
     def sample_local(

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+import jchgen
 from jchgen.site.coverage import Coverage
 from jchgen.site.site_map import SiteMap
 
@@ -43,3 +44,18 @@ def test_drawn_positions_fill_their_triangles_evenly(site, make_samples):
     expected = np.mean((abs(triangles) ** 2).sum(1) + abs(triangles.sum(1)) ** 2) / 12
     assert (drawn**2).sum(axis=1).mean() == pytest.approx(expected, rel=0.01)
     np.testing.assert_allclose(drawn.mean(axis=0), 0, atol=0.05)
+
+
+@pytest.mark.parametrize("corner", [(48.137, 11.575), (-33.868, 151.209)])
+def test_sampling_refuses_latitude_and_longitude(site_run, corner):
+    """As metres, the first lie within the site and the second outside it."""
+    model = jchgen.load(site_run)
+    metres = model.draw_positions(30)
+    with pytest.raises(jchgen.UserError, match="latitude and longitude"):
+        model.sample(metres / (111_000, 74_000, 1) + (*corner, 0))
+
+
+def test_a_patch_of_a_few_centimetres_is_in_metres(site_run):
+    model = jchgen.load(site_run)
+    patch = np.linspace((48.137, 11.575, 1.5), (48.157, 11.595, 1.5), 30)
+    assert model.sample(patch).shape == (30, 2, 8)

@@ -21,6 +21,7 @@ ENOUGH_ROWS = 20
 FARTHEST_M, FARTHEST_DIAMETERS = 500.0, 3
 # Users in shadow are about 25 dB weaker than their nearest neighbours with line of sight.
 NOTED_DB, REFUSED_DB = 10.0, 45.0
+DEEPEST_SHADOW_DB = 60.0
 SAME_BEAMS_COSINE = 0.8
 FEW_DIRECT, MANY_DIRECT = 0.15, 0.8
 PEERS = 16
@@ -71,10 +72,11 @@ def require_like_channels(name: str, test: Columns, run: str, site: Site, train:
     )
     same_beams = np.median((profiles * their_profiles).sum(axis=1)) > SAME_BEAMS_COSINE
     a_few_in_shadow = offset_db < 0 and row_count(test) < ENOUGH_ROWS and not same_beams
-    if abs(offset_db) > REFUSED_DB and not a_few_in_shadow:
+    if abs(offset_db) > (DEEPEST_SHADOW_DB if a_few_in_shadow else REFUSED_DB):
         raise UserError(
             f"{finding} Give it at the scale of the training data, with the same path loss and "
             f"normalisation: a factor of about {10 ** (-offset_db / 20):.2g}."
+            + (" If they are in deep shadow, give them among others." if a_few_in_shadow else "")
         )
     if abs(offset_db) > NOTED_DB:
         note(f"{finding} If that is not the users' own doing, its scale is another.")
