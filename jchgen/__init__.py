@@ -53,16 +53,18 @@ def from_arrays(
     channels: ArrayLike,
     positions: ArrayLike | None = None,
     los: ArrayLike | None = None,
+    times_s: ArrayLike | None = None,
     **flags: Any,
 ) -> Dataset[Any]:
     """A site from channels [N, ue, bs] and positions; without positions, CSI sequences.
 
+    `times_s` [N, frames] are those of sequences whose frames are uneven.
     `flags` are those of `jchgen convert`, such as bs_panel=(4, 8), antenna_order="sionna".
     """
     from jchgen.importers.flags import FileFlags
     from jchgen.importers.opening import dataset_of_arrays
 
-    return dataset_of_arrays(channels, positions, los, FileFlags.of(flags))
+    return dataset_of_arrays(channels, positions, los, times_s, FileFlags.of(flags))
 
 
 def save(

@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Complex, Float, Shaped
 
 from jchgen.base.errors import UserError
-from jchgen.base.settings import Positive
+from jchgen.base.settings import Count, Finite, Positive
 from jchgen.radio.antenna_order import to_order
-from jchgen.radio.panels import OUR_ORDER, Site
+from jchgen.radio.panels import OUR_ORDER, Panel, Site
 
 Columns = dict[str, np.ndarray]
-"""Arrays with one row per sample: `channels`, `positions` perhaps `los` and `far`; or `csi`."""
+"""By sample: `channels`, `positions`, perhaps `los` and `far`; or `csi`, perhaps `times_s`."""
 
 AXES = {
     "channels": ("ue_antenna", "bs_antenna"),
@@ -21,6 +21,7 @@ AXES = {
     "los": (),
     "far": (),
     "csi": ("frame", "antenna", "subcarrier"),
+    "times_s": ("frame",),
 }
 BLOCK_BYTES = 2**18
 SHARD_BYTES = 2**26
@@ -35,6 +36,14 @@ class Timing:
     """What all CSI sequences of a dataset share."""
 
     frame_period_s: Positive | None = None
+    panel: Panel | None = None
+    """Of all the antennas, which are then in our order."""
+    subcarriers_hz: tuple[Finite, ...] | None = None
+    """Offsets from the carrier: ascending, and not always even."""
+    recorded: bool | None = None
+    """Whether each frame has a phase and timing of its own, as a receiver's raw CSI has."""
+    past: Count | None = None
+    """In sequences for testing, the frames that are the history."""
 
 
 KINDS: dict[str, type] = {"site": Site, "forecast": Timing}
@@ -149,10 +158,10 @@ def with_draws_axis(columns: Columns, draws: int | None) -> Columns:
 
 
 def has_signal(columns: Columns) -> Bool[np.ndarray, " n"]:
-    """False for a user without a path, or a sequence with a frame of zeros."""
+    """False for a user without a path, or a sequence in which nothing was measured."""
     signal = columns["csi" if "csi" in columns else "channels"]
-    frames: Any = (np.ascontiguousarray(signal).view(np.float32) != 0).any(axis=(-2, -1))
-    return frames.all(axis=1) if "csi" in columns else frames
+    parts = np.ascontiguousarray(signal).view(np.float32)
+    return np.asarray((parts != 0).any(axis=tuple(range(1, signal.ndim))))
 
 
 def gain_db(signal: Complex[np.ndarray, "..."], kept_axes: int = 1) -> Float[np.ndarray, "..."]:
@@ -205,4 +214,45 @@ def as_sequences(what: str, values: Any) -> Complex[np.ndarray, "n frames antenn
         raise UserError(
             f"{what} has shape {values.shape}; expected [N, frames, antennas, subcarriers]."
         )
-    return as_complex(what, values.reshape(-1, *values.shape[-3:]))
+    return as_csi(what, values.reshape(-1, *values.shape[-3:]))
+
+
+def as_csi(
+    what: str, values: np.ndarray, first_row: int = 0
+) -> Complex[np.ndarray, "n frames antennas subcarriers"]:
+    if values.dtype.kind == "c" and not (finite := np.isfinite(values)).all():
+        row, *_, frame, antenna, subcarrier = np.argwhere(~finite)[0]
+        raise UserError(
+            f"{what} has a NaN or infinite value in row {first_row + row}, at frame {frame}, "
+            f"antenna {antenna} and subcarrier {subcarrier} (counting from 0). Give what was not "
+            "measured as zeros."
+        )
+    return as_complex(what, values, first_row)
+
+
+def as_times(what: str, values: Any, rows: int, frames: int) -> Float[np.ndarray, "rows frames"]:
+    """Checked seconds in float64. One row of them may serve all sequences."""
+    given = np.asarray(values)
+    if given.dtype.kind not in "fiu":
+        raise UserError(f"{what} must be real numbers in seconds, not {given.dtype}.")
+    if given.shape not in ((rows, frames), (frames,), (1, frames), (frames, 1)):
+        raise UserError(
+            f"{what} has shape {given.shape}; expected a time for each frame: ({rows}, {frames})."
+        )
+    times = given.reshape(-1, frames).astype(np.float64)
+    require_finite(what, times)
+    steps = np.diff(times)
+    if (steps < 0).any():
+        row, frame = np.argwhere(steps < 0)[0]
+        raise UserError(
+            f"{what} goes back in row {row}, at frame {frame + 1} (counting from 0). Sort the "
+            "frames by time, and give a frame of zeros the time at which it was due."
+        )
+    if frames > 1:
+        rounding = np.spacing(abs(given).max()) if given.dtype.kind == "f" else 0
+        if (typical := np.median(steps)) <= 20 * rounding:
+            raise UserError(
+                f"{what} is too coarse: it reaches {abs(times).max():g} s in {given.dtype}, with "
+                f"{typical:g} s between frames. Give float64 seconds, or leave the times out."
+            )
+    return np.ascontiguousarray(np.broadcast_to(times, (rows, frames)))

@@ -46,8 +46,8 @@ def info_arrays(info: Site | Timing, order: str = OUR_ORDER) -> Columns:
     values: dict[str, Any] = {}
     for key, value in vars(info).items():
         if isinstance(value, Panel):
-            side = key.removesuffix("_panel")
-            values[key] = value.rows, value.columns
+            side = "bs" if key == "panel" else key.removesuffix("_panel")
+            values[f"{side}_panel"] = value.rows, value.columns
             for name in ("polarisations", "spacing"):
                 if getattr(value, name) != getattr(Panel, name):
                     values[f"{side}_{name}"] = getattr(value, name)

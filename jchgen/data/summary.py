@@ -42,6 +42,7 @@ def describe(info: Site | Timing) -> str:
 def summarise(dataset: Dataset[Any]) -> Summary:
     info, key, rng = dataset.info, signal_key(dataset.info), np.random.default_rng(0)
     rows = reached = in_sight = 0
+    gaps = np.zeros(2, int)
     extremes: list[np.ndarray] = []
     kept: list[Columns] = []
     share = 1.0
@@ -50,6 +51,9 @@ def summarise(dataset: Dataset[Any]) -> Summary:
             usable = has_signal(whole)
             block = whole if usable.all() else take(whole, usable)
             rows, reached = rows + row_count(whole), reached + row_count(block)
+            if key == "csi":
+                lost = whole[key] == 0
+                gaps += lost.all(axis=(2, 3)).any(axis=1).sum(), lost.sum()
             bar.reach(number + 1)
             if not row_count(block):
                 continue
@@ -86,10 +90,29 @@ def summarise(dataset: Dataset[Any]) -> Summary:
             facts["Line of sight"] = f"{in_sight:,} users ({in_sight / reached:.0%})"
     else:
         facts["Shape"] = "{} frames of {} antennas × {} subcarriers".format(*sample[key].shape[1:])
-        facts["With a frame of zeros"] = f"{rows - reached:,}"
-        facts["Frame period"] = f"{info.frame_period_s:g} s" if info.frame_period_s else "not given"
+        facts["With a frame of zeros"] = f"{gaps[0]:,}"
+        facts["Not measured"] = f"{gaps[1] / rows / sample[key][0].size:.1%} of the values"
+        facts |= _link_facts(info, sample)
     facts["Gain"] = f"{low[0]:.1f} to {high[0]:.1f} dB per coefficient"
     return Summary(info, facts, sample)
+
+
+def _link_facts(link: Timing, sample: Columns) -> dict[str, str]:
+    facts = dict.fromkeys(("Frame period", "Panel", "Subcarriers"), "not given")
+    if link.frame_period_s:
+        facts["Frame period"] = f"{link.frame_period_s:g} s"
+    if link.panel:
+        facts["Panel"] = str(link.panel)
+    if hz := link.subcarriers_hz:
+        uneven = len(hz) > 2 and not np.allclose(np.diff(hz), hz[1] - hz[0])
+        facts["Subcarriers"] = f"{hz[0] / 1e6:g} to {hz[-1] / 1e6:g} MHz" + ", uneven" * uneven
+    if "times_s" in sample and (steps := np.diff(sample["times_s"])).size:
+        facts["Between frames"] = f"{steps.min():g} to {steps.max():g} s"
+    if link.recorded:
+        facts["Recorded"] = "each frame has a phase and timing of its own"
+    if link.past:
+        facts["History"] = f"the first {link.past} frames"
+    return facts
 
 
 def _site_facts(site: Site, without_path: int, low: np.ndarray, high: np.ndarray) -> dict[str, str]:

@@ -19,6 +19,7 @@ from jchgen.data.split import Rows, Split, held_out_counts, limited
 OVERLAP = 4
 # Fewer cannot tell a frame from all others, so a sketch then takes in the next frames too.
 FEWEST_SKETCHED_VALUES = 4
+FEWEST_MEASURED_FRAMES = 4
 
 
 def frame_sketches(
@@ -32,27 +33,39 @@ def frame_sketches(
 class Windows:
     """Window w of recording r is row r × `per_recording` + w of `index`."""
 
-    def __init__(self, dataset: Dataset[Timing], frames: int) -> None:
-        self.index = self._recordings = Index(dataset.of_kind(Timing))
-        self.fingerprint = self.index.fingerprint
-        """Of the recordings, whatever the windows."""
+    def __init__(self, dataset: Dataset[Timing], frames: int, history: int | None = None) -> None:
+        """Without the `history`, as for a model that takes no zeros, no frame may be missing."""
+        measured: list[np.ndarray] = []
+        self.index = self._recordings = Index(
+            dataset.of_kind(Timing), lambda block, _: measured.append(block["csi"].any(axis=(2, 3)))
+        )
+        rows, checksums = self.index.fingerprint.split("-")
+        self.fingerprint = f"{rows}-{checksums[:8]}"
+        """Of the recordings' CSI, whatever their times and the windows."""
         recorded = self.index.row_shape[0]
         if recorded < frames:
             raise UserError(
                 f"{dataset.name} has sequences of {recorded} frames, and history and horizon need "
-                f"{frames} together. Give longer ones, or train with less --history or --horizon."
+                f"{frames} together. Give longer ones, or less --history or --horizon."
             )
         self._frames, self._stride = frames, math.ceil(frames / OVERLAP)
         self.per_recording = (recorded - frames) // self._stride + 1
         if recorded > frames:
             blocks = _WindowBlocks(self.index, frames, self._stride, self.per_recording)
             self.index = Index(replace(dataset, blocks=blocks))
+        filled = sliding_window_view(np.concatenate(measured), frames, axis=1)[:, :: self._stride]
+        if history is None:
+            usable = filled.all(axis=2)
+        else:
+            usable = filled[..., :history].sum(axis=2) >= FEWEST_MEASURED_FRAMES
+            usable &= filled[..., history:].any(axis=2)
+        self.usable: Bool[np.ndarray, " windows"] = np.ravel(usable)
 
     def split(self, holdout: float, train_size: int | None, seed: int) -> Split:
         """Lay the recordings end to end in random order, and hold out the end."""
         rng = np.random.default_rng(seed)
-        line = rng.permutation(np.arange(len(self.index.usable)).reshape(-1, self.per_recording))
-        line = line.ravel()[self.index.usable[line.ravel()]]
+        line = rng.permutation(np.arange(len(self.usable)).reshape(-1, self.per_recording))
+        line = line.ravel()[self.usable[line.ravel()]]
         held_out, validation = held_out_counts(len(line), holdout)
         parts = np.split(line, [len(line) - held_out, len(line) - held_out + validation])
         apart = []
@@ -68,12 +81,14 @@ class Windows:
         """Of each frame that is in one of these windows."""
         wanted = np.zeros(self._sketches.shape[:2], bool)
         wanted[self._places(rows)] = True
-        return self._sketches[wanted]
+        return self._sketches[wanted & self._sketches.any(axis=2)]
 
     def known_pairs(self, known: Sketches) -> Bool[np.ndarray, "windows pairs"]:
-        """Whether two successive frames are both `known`. One alone may match by chance."""
+        """Whether two measured frames in a row are both `known`. One alone may match by chance."""
         found = are_copies(self._sketches.reshape(-1, 8), known).reshape(self._sketches.shape[:2])
-        found = found[self._places(np.arange(len(self.index.usable)))]
+        places = self._places(np.arange(len(self.usable)))
+        lost = ~self._sketches.any(axis=2)[places]
+        found = np.take_along_axis(found[places] & ~lost, lost.argsort(kind="stable"), axis=1)
         return found[:, 1:] & found[:, :-1]
 
     @cached_property
@@ -106,8 +121,5 @@ class _WindowBlocks(Sequence[Columns]):
     def __getitem__(self, index: int) -> Columns:  # type: ignore[override]
         block, windows = self._parts[index]
         recording, window = np.divmod(np.array(windows)[:, None], self._per_recording)
-        return {
-            "csi": self._blocks[block]["csi"][
-                recording, window * self._stride + np.arange(self._frames)
-            ]
-        }
+        frames = window * self._stride + np.arange(self._frames)
+        return {name: column[recording, frames] for name, column in self._blocks[block].items()}

@@ -18,8 +18,13 @@ def root_mean_square(history: Frames) -> Float[Array, "batch 1 1 1"]:
 
 @jax.jit
 def with_noise(key: PRNGKeyArray, history: Frames, snr_db: tuple[float, float]) -> Frames:
-    """Each at an SNR drawn from the range, relative to its own power and not its future's."""
+    """Each at an SNR drawn from the range, relative to its own power and not its future's.
+
+    Zeros were not measured, and stay zeros.
+    """
     snr_key, noise_key = jax.random.split(key)
     share = jax.random.uniform(snr_key, (len(history), 1, 1, 1))
     level = root_mean_square(history) * 10 ** (-(snr_db[0] + share * (snr_db[1] - snr_db[0])) / 20)
-    return history + level * jax.random.normal(noise_key, history.shape, jnp.complex64)
+    measured = history != 0
+    level /= jnp.sqrt(measured.mean((1, 2, 3), keepdims=True))
+    return history + level * measured * jax.random.normal(noise_key, history.shape, jnp.complex64)

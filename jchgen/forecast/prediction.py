@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def write_forecasts(
     future_bytes = 8 * draws * frames * math.prod(model.grid)
     out.write_rows(
         "predicting",
-        histories.info,
+        replace(histories.info, past=None),
         provenance,
         make_rows,
         count=len(index.usable),

@@ -98,13 +98,13 @@ def _recorded(config: ForecastConfig, dataset: Dataset[Timing]) -> _Source:
     family = family_of(config.kind)(config, index.row_shape[1:])
     rows = validation_rows(family)
     _require_within_band(family, dataset.name, index.load(split.train[:rows])["csi"])
-    note(split.describe(index.usable))
+    note(split.describe(windows.usable))
 
     def store_split(run: Path) -> None:
         if (run / SPLIT_FILE).exists():
             return
         test = index.load(split.test[: max(COPY_BYTES // index.row_bytes, 1)])
-        write_npz(run / TEST_FILE, dataset.info, row_count(test), [test])
+        write_npz(run / TEST_FILE, replace(dataset.info, past=None), row_count(test), [test])
         run_folder.write_arrays(run / SPLIT_FILE, vars(split))
 
     return _Source(

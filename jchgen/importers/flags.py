@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Le, MaxLen
 
-from jchgen.base.settings import Count, Natural, Positive, Vector, checked
+from jchgen.base.settings import Count, Finite, Natural, Positive, Vector, checked
 from jchgen.importers.formats import FORMATS
 
 Axis = Literal["user", "ue", "bs", "subcarrier", "transmitter", "time", "frame", "draw", "complex"]
@@ -28,6 +28,14 @@ class SequenceFlags:
     """Which transmitter to read, from 0, if the file has several."""
     frame_period_s: Positive | None = None
     """For sequences, the time between frames in seconds."""
+    subcarriers_hz: tuple[Finite, ...] | None = None
+    """Each subcarrier's offset from the carrier in Hz, ascending."""
+    bs_panel: tuple[Count, Count] | None = None
+    """Rows and columns of BS antennas."""
+    bs_polarisations: Polarisations | None = None
+    """Antennas at each place of the BS panel. None: 1, unless the file says."""
+    bs_spacing: tuple[Positive, Positive] | None = None
+    """Between BS rows and between columns, in wavelengths. None: 0.5, unless the file says."""
     as_given: bool = False
     """Take the axes, panels and metres as given, even where the values seem to contradict them."""
 
@@ -44,18 +52,12 @@ class FileFlags(SequenceFlags):
     """The array of positions, [N, 2 or 3] or its transpose; or a table's columns, as in a,b,c."""
     nlos: Path | None = None
     """A second file of the same layout, of users without line of sight. The first has the rest."""
-    bs_panel: tuple[Count, Count] | None = None
-    """Rows and columns of BS antennas."""
     ue_panel: tuple[Count, Count] | None = None
     """Rows and columns of UE antennas."""
-    bs_polarisations: Polarisations | None = None
-    """Antennas at each place of the BS panel. None: 1, unless the file says."""
     ue_polarisations: Polarisations | None = None
-    """The same for the UE."""
-    bs_spacing: tuple[Positive, Positive] | None = None
-    """Between BS rows and between columns, in wavelengths. None: 0.5, unless the file says."""
+    """As --bs-polarisations, for the UE."""
     ue_spacing: tuple[Positive, Positive] | None = None
-    """The same for the UE."""
+    """As --bs-spacing, for the UE."""
     antenna_order: str | None = None
     """How the file numbers antennas: sionna, deepmimo, quadriga, or the index's moves, fastest
     first, such as right,down,pol."""
@@ -76,4 +78,6 @@ class FileFlags(SequenceFlags):
         names: dict[str, Any] = {
             k: v.split() for k in ("variable", "axes") if isinstance(v := keywords.get(k), str)
         }
+        if (offsets := keywords.get("subcarriers_hz")) is not None:
+            names["subcarriers_hz"] = tuple(offsets)  # an array cannot be compared with a default
         return checked(cls(**keywords | names))

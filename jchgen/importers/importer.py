@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Complex, Integer
+from jaxtyping import Complex, Float, Integer
 
 from jchgen.base.errors import UserError
 from jchgen.base.settings import flag
@@ -16,6 +16,7 @@ from jchgen.data.dataset import (
     LazyBlocks,
     Timing,
     as_complex,
+    as_csi,
     as_positions,
     one_row_per_draw,
 )
@@ -56,7 +57,10 @@ def import_arrays(
     site_flags = [name for name in SITE_FLAGS if getattr(flags, name)]
     bare = parts[0].file.suffix.lower() == ".npy" and not flags.format
     if bare or layout is SEQUENCES:
-        # Many people call a site's channels `csi`.
+        # Many people call a site's channels `csi`. Sequences may have a panel too.
+        if site_flags == ["bs_panel"] and kind is not Site:
+            unplaced = len(parts[0].shape) > 3 and (bare or not find_positions(where, arrays, None))
+            site_flags = [] if kind is Timing or unplaced else site_flags
         layout = UNKNOWN if site_flags or (bare and kind is Site) else SEQUENCES
         either = layout is SEQUENCES and (bare or find_positions(where, arrays, None))
         if either and kind is None and len(parts[0].shape) == 3 and not flags.axes:
@@ -78,8 +82,9 @@ def import_arrays(
                 f"{flag(misplaced[0])} is for a site, and {signal} is read as sequences."
             )
         signal = _picked(signal.checked(), flags, ("transmitter", "time"), rank=False)
-        shared: Site | Timing = info.timing()
-        reads = [partial(_sequences, signal, users) for users in signal.slabs]
+        shared: Site | Timing = info.timing(signal)
+        times_s = info.times_s(signal)
+        reads = [partial(_sequences, signal, times_s, users) for users in signal.slabs]
         if not flags.as_given:
             contradictions.check_sequences(signal)
     else:
@@ -165,12 +170,14 @@ def _picked(signal: NamedArray, flags: FileFlags, axes: tuple[str, ...], rank: b
     return signal
 
 
-def _sequences(signal: NamedArray, users: range) -> Columns:
+def _sequences(
+    signal: NamedArray, times_s: Float[np.ndarray, "users frames"] | None, users: range
+) -> Columns:
     """The antennas of a UE that has several stand side by side."""
     values = signal.read(users, "draw", "frame", "ue", "bs", "subcarrier")
-    csi = as_complex(str(signal), values, users.start)
-    _, _, frames, ue, bs, subcarriers = csi.shape
-    return {"csi": csi.reshape(-1, frames, ue * bs, subcarriers)}
+    csi = as_csi(str(signal), values.reshape(*values.shape[:3], -1, values.shape[-1]), users.start)
+    times = {} if times_s is None else {"times_s": times_s[users.start : users.stop]}
+    return one_row_per_draw({"csi": csi, **times})
 
 
 def _own_positions(

@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from jchgen.base.errors import UserError
 from jchgen.data.arrays import Arrays
-from jchgen.data.dataset import Timing
+from jchgen.data.dataset import Timing, as_times
 from jchgen.data.npz import ORDER_KEY, USER_ORDER_KEY
 from jchgen.data.readers.stored_array import StoredArray
 from jchgen.importers import questions
@@ -29,8 +30,41 @@ class Metadata:
         self.used.add(name)
         return self._arrays.get(name)
 
-    def timing(self) -> Timing:
-        return Timing(self._positive("frame_period_s"))
+    def timing(self, signal: NamedArray) -> Timing:
+        (past,) = self._numbers("past", 1, "a number of frames", whole=True) or (None,)
+        return Timing(
+            self._positive("frame_period_s"),
+            self._link_panel(signal),
+            self.subcarriers_hz(signal),
+            self._truth("recorded"),
+            past,
+        )
+
+    def times_s(self, signal: NamedArray) -> Float[np.ndarray, "users frames"] | None:
+        if (array := self.array("times_s")) is None:
+            return None
+        return as_times(str(array), array.whole(), signal.size("user"), signal.size("frame"))
+
+    def subcarriers_hz(self, signal: NamedArray) -> tuple[float, ...] | None:
+        count, given = signal.size("subcarrier"), self._flags.subcarriers_hz
+        array = self.array("subcarriers_hz")
+        if given is None and array is None:
+            return None
+        what = "--subcarriers-hz" if given is not None else str(array)
+        offsets = np.ravel(given if given is not None or array is None else array.whole())
+        if len(offsets) != count:
+            raise UserError(
+                f"{what} has {len(offsets)} values, and {signal} has {count} subcarriers in its "
+                f"shape {signal.parts[0].shape}, read as {' '.join(signal.axes)}. If its axes are "
+                "in another order, name them with --axes."
+            )
+        real = offsets.dtype.kind in "fiu" and np.isfinite(offsets).all()
+        if not real or (offsets[1:] <= offsets[:-1]).any():
+            raise UserError(
+                f"{what} must be real offsets in Hz that ascend. Sort the subcarriers, as "
+                "fftshift does."
+            )
+        return tuple(map(float, offsets))
 
     def panel(self, side: str) -> Panel | None:
         sides = self._numbers(f"{side}_panel", 2, "(rows, columns)", whole=True)
@@ -65,6 +99,21 @@ class Metadata:
         said["carrier_hz"] = self._positive("carrier_hz")
         return replace(site, **{key: value for key, value in said.items() if value is not None})
 
+    def _link_panel(self, signal: NamedArray) -> Panel | None:
+        """None also for a UE with several antennas, as the sequences then span several panels."""
+        if self.panel("bs") is None:
+            if self._flags.bs_polarisations or self._flags.bs_spacing:
+                raise UserError("--bs-polarisations and --bs-spacing need --bs-panel.")
+            return None
+        panel = self._settled_panel(signal, "bs", OUR_ORDER)
+        order = self._order(ORDER_KEY) or self._layout.antenna_order or OUR_ORDER
+        if (numbering(panel, order) != numbering(panel, OUR_ORDER)).any():
+            raise UserError(
+                f"{signal} has its antennas in the order {order}, and the panel of sequences must "
+                f"be in the order {OUR_ORDER}. Reorder them, or leave out the panel."
+            )
+        return panel if signal.size("ue") == 1 else None
+
     def _settled_panel(self, signal: NamedArray, side: str, order: str | None) -> Panel:
         antennas, polarisations = signal.size(side), self._polarisations(side)
         if antennas > MAX_ANTENNAS or antennas % polarisations:
@@ -92,6 +141,13 @@ class Metadata:
             raise UserError(f"{self._arrays[key]} must be 1 or 2.")
         return count
 
+    def _truth(self, key: str) -> bool | None:
+        if (array := self.array(key)) is None:
+            return None
+        if array.dtype.kind not in "bfiu" or np.prod(array.shape) != 1:
+            raise UserError(f"{array} must be true or false.")
+        return bool(array.whole().item())
+
     def _positive(self, key: str) -> Any:
         return (self._numbers(key, 1, "one positive number", positive=True) or (None,))[0]
 
@@ -99,7 +155,7 @@ class Metadata:
         self, key: str, count: int, expected: str, positive: bool = False, whole: bool = False
     ) -> Any:
         array = self.array(key)
-        if (given := getattr(self._flags, key)) is not None:
+        if (given := getattr(self._flags, key, None)) is not None:
             return given if count > 1 else (given,)
         if array is None:
             return None

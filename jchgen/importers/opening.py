@@ -73,9 +73,12 @@ def stream_dataset(
     return import_arrays(str(path), arrays, flags, positions, kind)
 
 
-def dataset_of_arrays(channels: Any, positions: Any, los: Any, flags: FileFlags) -> Dataset[Any]:
+def dataset_of_arrays(
+    channels: Any, positions: Any, los: Any, times_s: Any, flags: FileFlags
+) -> Dataset[Any]:
     where, of_site = Path("from_arrays"), positions is not None
     given = {"channels" if of_site else "csi": channels, "positions": positions, "los": los}
+    given["times_s"] = times_s
     arrays = {
         name: StoredArray.of(where, name, np.array(values))  # a copy, which cannot change later
         for name, values in given.items()

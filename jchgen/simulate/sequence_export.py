@@ -65,9 +65,9 @@ def export_sequences(settings: SequenceExport, out: Path) -> int:
         tools = {tool: importlib.metadata.version(tool) for tool in sorted(used)}
         provenance = {"command": "export cdl", "settings": as_json(settings), **tools}
         shards = math.ceil(settings.count / rows)
-        return write_records(
-            out, Recipe(Timing(settings.frame_period_s), provenance, shards, make_shard)
-        )
+        offsets = tuple(settings.frequencies().tolist())
+        link = Timing(settings.frame_period_s, settings.panels.bs, offsets)
+        return write_records(out, Recipe(link, provenance, shards, make_shard))
 
 
 def _simulator(model: Model) -> Callable[[Link, int, int, np.random.Generator], np.ndarray]:

@@ -37,6 +37,31 @@ def test_windows_with_a_lost_frame_are_left_out():
     assert train.all()
 
 
+def test_a_model_that_takes_zeros_needs_four_frames_of_history_and_one_to_forecast():
+    dataset = numbered(5, 10)
+    csi = dataset.blocks[0]["csi"]
+    csi[1, :2] = csi[2, 1:4] = csi[3, 6:9] = csi[4, 6:] = 0
+    assert Windows(dataset, 10, history=6).usable.tolist() == [True, True, False, True, False]
+    assert Windows(dataset, 10).usable.tolist() == [True, False, False, False, False]
+
+
+def test_lost_frames_neither_hide_nor_feign_a_seen_window():
+    csi = np.random.default_rng(0).normal(size=(2, 12, 2, 8)).astype("f4").view("c8")
+    csi[:, 1::3] = csi[:, 2::3] = 0
+    windows = Windows(Dataset.in_memory("gaps", Timing(), {"csi": csi}), 12, history=10)
+    assert windows.known_pairs(windows.sketches(np.array([0]))).any(1).tolist() == [True, False]
+
+
+def test_windows_keep_their_times():
+    csi = numbered(2, 50).blocks[0]["csi"]
+    times_s = 1.7e9 + 1e-3 * csi.real[..., 0, 0].astype(float)
+    windows = Windows(Dataset.in_memory("timed", Timing(), {"csi": csi, "times_s": times_s}), 8)
+    loaded = windows.index.load(np.arange(44))
+    frames = loaded["csi"].real[..., 0, 0].astype(float)
+    np.testing.assert_array_equal(loaded["times_s"], 1.7e9 + 1e-3 * frames)
+    assert windows.fingerprint == Windows(numbered(2, 50), 8).fingerprint
+
+
 def test_a_short_recording_is_refused():
     with pytest.raises(UserError, match=r"sequences of 30 frames.*need 40"):
         Windows(numbered(5, 30), 40)

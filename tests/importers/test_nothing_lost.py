@@ -98,7 +98,7 @@ def test_arrays_that_are_left_behind_are_named(files, city, jchgen_command, caps
     assert "Not carried" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("flags", ["--carrier-hz 1e9", "--bs-spacing 1 1", "--out-order deepmimo"])
+@pytest.mark.parametrize("flags", ["--carrier-hz 1e9", "--ue-spacing 1 1", "--out-order deepmimo"])
 def test_flags_that_sequences_would_ignore_are_refused(refusal, flags):
     np.savez("csi.npz", csi=np.ones((2, 5, 3, 4), "c8"))
     message = refusal("convert", "csi.npz", *flags.split(), "--out", "out.npz")

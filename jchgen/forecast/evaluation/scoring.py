@@ -149,7 +149,7 @@ def _test_sequences(
         windows = _held_out(folders, trained_on, number, frames)
 
     index = windows.index
-    rows = np.flatnonzero(index.usable)
+    rows = np.flatnonzero(windows.usable)
     if not len(rows):
         raise UserError(f"Every window of {index.dataset.name} has a frame of zeros.")
     for folder, fingerprint in zip(folders, trained_on, strict=True):
