@@ -59,7 +59,8 @@ def from_arrays(
     """A site from channels [N, ue, bs] and positions; without positions, CSI sequences.
 
     `times_s` [N, frames] are those of sequences whose frames are uneven.
-    `flags` are those of `jchgen convert`, such as bs_panel=(4, 8), antenna_order="sionna".
+    `flags` are those of `jchgen convert`, such as bs_panel=(4, 8), antenna_order="sionna". With
+    `subcarriers_hz` or `subcarrier_spacing_hz`, a site's channels are [N, ue, bs, subcarriers].
     """
     from jchgen.importers.flags import FileFlags
     from jchgen.importers.opening import dataset_of_arrays

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import reprlib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -56,4 +57,5 @@ def differences(stored: dict[str, Any], given: dict[str, Any]) -> Iterator[str]:
         if isinstance(old, dict) and isinstance(new, dict):
             yield from (f"{name}.{phrase}" for phrase in differences(old, new))
         elif old != new:
+            old, new = (reprlib.repr(x) if isinstance(x, list) else x for x in (old, new))
             yield f"{name} is {old} there and {new} here"

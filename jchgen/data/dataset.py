@@ -114,6 +114,12 @@ def signal_key(info: Site | Timing) -> str:
     return "channels" if isinstance(info, Site) else "csi"
 
 
+def axes_of(name: str, info: Site | Timing) -> tuple[str, ...]:
+    """Of one row of the column `name`."""
+    wideband = name == "channels" and isinstance(info, Site) and info.subcarriers_hz
+    return AXES[name] + ("subcarrier",) * bool(wideband)
+
+
 def row_count(columns: Columns) -> int:
     return len(next(iter(columns.values())))
 
@@ -139,10 +145,10 @@ def concatenate(blocks: Iterable[Columns]) -> Columns:
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
-def one_row_per_draw(columns: Columns) -> Columns:
+def one_row_per_draw(columns: Columns, info: Site | Timing) -> Columns:
     """Turn a first column [N, K, ...] into N·K rows, and repeat the others to match."""
     (key, signal), *others = columns.items()
-    if signal.ndim == 1 + len(AXES[key]):
+    if signal.ndim == 1 + len(axes_of(key, info)):
         return columns
     repeated = {name: column.repeat(signal.shape[1], axis=0) for name, column in others}
     return {key: signal.reshape(-1, *signal.shape[2:]), **repeated}

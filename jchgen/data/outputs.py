@@ -109,7 +109,8 @@ class Output:
         if self._suffix not in FILE_SUFFIXES:
             with self.processes.together():
                 self._require_space(count * row_bytes)
-            flat = replace(recipe, make_shard=lambda n: one_row_per_draw(recipe.make_shard(n)))
+            make, info = recipe.make_shard, recipe.info
+            flat = replace(recipe, make_shard=lambda shard: one_row_per_draw(make(shard), info))
             write_records(self.path, flat, self.processes)
             return
         shards = map(recipe.make_shard, range(recipe.shard_count))

@@ -16,7 +16,7 @@ from jchgen.base.processes import ALONE, Processes
 from jchgen.base.settings import Count, Natural, as_json, differences
 from jchgen.base.threads import CORES, in_threads
 from jchgen.base.version import VERSION
-from jchgen.data.dataset import AXES, Columns, Dataset, Recipe, Timing, cut, rows_per_block
+from jchgen.data.dataset import AXES, Columns, Dataset, Recipe, Timing, axes_of, cut, rows_per_block
 from jchgen.radio.panels import Site
 
 FORMAT_VERSION = 2
@@ -186,7 +186,7 @@ def _begun(folder: Path, provenance: dict[str, Any]) -> Manifest | None:
 
 def _describe(info: Site | Timing, shard: Columns, provenance: dict[str, Any]) -> Manifest:
     columns = {
-        name: Column(array.dtype.str, dict(zip(AXES[name], array.shape[1:], strict=True)))  # type: ignore[arg-type]
+        name: Column(array.dtype.str, dict(zip(axes_of(name, info), array.shape[1:], strict=True)))  # type: ignore[arg-type]
         for name, array in shard.items()
     }
     kind: Any = "site" if isinstance(info, Site) else "sequences"

@@ -20,6 +20,7 @@ from jchgen.data.dataset import (
     take,
 )
 from jchgen.radio.panels import OUR_ORDER, Site
+from jchgen.radio.subcarriers import describe_grid
 
 SAMPLE_ROWS = 10_000
 SAMPLE_BYTES = 2**25
@@ -36,7 +37,8 @@ class Summary:
 def describe(info: Site | Timing) -> str:
     if isinstance(info, Timing):
         return "CSI sequences"
-    return f"channels (BS {info.bs_panel}; UE {info.ue_panel})"
+    band = f"; {describe_grid(info.subcarriers_hz)}" if info.subcarriers_hz else ""
+    return f"channels (BS {info.bs_panel}; UE {info.ue_panel}{band})"
 
 
 def summarise(dataset: Dataset[Any]) -> Summary:

@@ -13,7 +13,7 @@ from jchgen.data.time_axis import FEWEST_PAIRS, PROBED_ROWS, require_time_along_
 from jchgen.importers.degrees import IN_METRES, share_one_spot
 from jchgen.importers.named_array import NamedArray
 from jchgen.importers.positions import Positions
-from jchgen.importers.questions import Vectors, arrangements, on_grid, panels_of, probe
+from jchgen.importers.questions import Vectors, arrangements, on_grid, only, panels_of, probe
 from jchgen.radio.antenna_order import NAMED_ORDERS
 from jchgen.radio.panels import Panel, Site
 
@@ -39,7 +39,7 @@ def check_sequences(signal: NamedArray) -> None:
 def check_positions(signal: NamedArray, positions: Positions, site: Site) -> None:
     if not positions.seem_degrees(site.bs_position):
         return
-    channels = signal.picking(draw=0).read(signal.slabs[0], "ue", "bs").astype(np.complex128)
+    channels = only(signal, "ue", "bs").read(signal.slabs[0], "ue", "bs").astype(np.complex128)
     channels = channels[np.isfinite(channels).all(axis=(1, 2)) & channels.any(axis=(1, 2))]
     if len(channels) and not share_one_spot(positions.whole(), channels):
         raise UserError(

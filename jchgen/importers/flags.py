@@ -4,10 +4,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from annotated_types import Ge, Le, MaxLen
 
-from jchgen.base.settings import Count, Finite, Natural, Positive, Vector, checked
+from jchgen.base.settings import Count, Natural, Positive, Vector, checked
 from jchgen.importers.formats import FORMATS
+from jchgen.radio.subcarriers import Subcarriers
 
 Axis = Literal["user", "ue", "bs", "subcarrier", "transmitter", "time", "frame", "draw", "complex"]
 FormatName: Any = Literal[tuple(FORMATS)]
@@ -28,8 +30,11 @@ class SequenceFlags:
     """Which transmitter to read, from 0, if the file has several."""
     frame_period_s: Positive | None = None
     """For sequences, the time between frames in seconds."""
-    subcarriers_hz: tuple[Finite, ...] | None = None
-    """Each subcarrier's offset from the carrier in Hz, ascending."""
+    subcarrier_spacing_hz: Positive | None = None
+    """Between evenly spaced subcarriers. They are centred on the carrier, or begin there for
+    DeepMIMO and QuaDRiGa."""
+    subcarriers_hz: Subcarriers | None = None
+    """Or each subcarrier's offset from the carrier, in the file's order."""
     bs_panel: tuple[Count, Count] | None = None
     """Rows and columns of BS antennas."""
     bs_polarisations: Polarisations | None = None
@@ -43,7 +48,7 @@ class SequenceFlags:
 @dataclass(frozen=True)
 class FileFlags(SequenceFlags):
     subcarrier: Natural | None = None
-    """Which subcarrier to read, from 0, if a site's file has several."""
+    """Read only this subcarrier of a site, from 0, as narrowband channels."""
     time: Natural | None = None
     """Which time step to read, from 0, if a site's file has several."""
     positions: Path | None = None
@@ -79,5 +84,5 @@ class FileFlags(SequenceFlags):
             k: v.split() for k in ("variable", "axes") if isinstance(v := keywords.get(k), str)
         }
         if (offsets := keywords.get("subcarriers_hz")) is not None:
-            names["subcarriers_hz"] = tuple(offsets)  # an array cannot be compared with a default
+            names["subcarriers_hz"] = np.ravel(offsets).tolist()
         return checked(cls(**keywords | names))

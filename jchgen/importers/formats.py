@@ -26,6 +26,8 @@ class Format:
     """Where the channel is along the axis `packed`. The rest of that axis is the position."""
     positions_in_columns: bool = False
     in_beamspace: bool = False
+    begins_at_carrier: bool = False
+    """Whether its first subcarrier is at the carrier, and not its middle one."""
     keys: dict[str, str] = field(default_factory=dict)
     """Its names for keys of ours."""
 
@@ -39,11 +41,22 @@ FORMATS = {
         ("user ue bs subcarrier", "user ue bs subcarrier time"),
         antenna_order="deepmimo",
         beside=("rx_pos",),
+        begins_at_carrier=True,
         keys={"bs_position": "tx_pos"},
     ),
-    "sionna": Format(("cfr",), ("user ue transmitter bs time subcarrier",), "sionna"),
+    "sionna": Format(
+        ("cfr",),
+        ("user ue transmitter bs time subcarrier",),
+        "sionna",
+        keys={"subcarriers_hz": "frequencies"},
+    ),
     "quadriga": Format(
-        ("fr",), ("ue bs subcarrier user",), "quadriga", frames="user", positions_in_columns=True
+        ("fr",),
+        ("ue bs subcarrier user",),
+        "quadriga",
+        frames="user",
+        positions_in_columns=True,
+        begins_at_carrier=True,
     ),
     "cddim": Format(("H_set",), ("user ue bs",)),
     "paper": Format(

@@ -70,7 +70,7 @@ def import_arrays(
             )
     info = Metadata(arrays, layout, flags)
 
-    if layout is FORMATS["jchgen"] and "subcarriers_hz" in arrays and len(parts[0].shape) > 3:
+    if layout is FORMATS["jchgen"] and info.has_subcarriers and len(parts[0].shape) > 3:
         signal = _named(signal, flags.axes, WIDEBAND)
     elif flags.axes or layout.layouts:
         signal = _named(signal, flags.axes, layout)
@@ -92,11 +92,15 @@ def import_arrays(
             positions = _own_positions(where, arrays, flags, layout, signal)
         signal = _site_signal(signal, positions, info, layout, flags)
         shared, order = info.site(signal)
+        ascending = None
+        if _is_wideband(signal, info, flags) and (offsets := info.subcarriers_hz(signal, True)):
+            ascending = np.argsort(offsets)
+            shared = replace(shared, subcarriers_hz=tuple(sorted(offsets)))
         los, far = info.array("los"), arrays.get("far")
         # Only the mark that `sample` leaves.
         is_mark = far and layout is FORMATS["jchgen"] and far.dtype.kind in "bu"
         marks = [_marks(x, positions.count) for x in (los, info.array("far") if is_mark else None)]
-        slabs = _SiteSlabs(shared, order, layout, signal, positions, *marks)
+        slabs = _SiteSlabs(shared, order, ascending, layout, signal, positions, *marks)
         reads = [partial(slabs.read, users) for users in signal.slabs]
         if not flags.as_given:
             contradictions.check_positions(signal, positions, shared)
@@ -177,7 +181,7 @@ def _sequences(
     values = signal.read(users, "draw", "frame", "ue", "bs", "subcarrier")
     csi = as_csi(str(signal), values.reshape(*values.shape[:3], -1, values.shape[-1]), users.start)
     times = {} if times_s is None else {"times_s": times_s[users.start : users.stop]}
-    return one_row_per_draw({"csi": csi, **times})
+    return one_row_per_draw({"csi": csi, **times}, Timing())
 
 
 def _own_positions(
@@ -213,7 +217,15 @@ def _site_signal(
         raise UserError(f"{signal} has shape {signal.shape}; its second axis must have length 1.")
     if layout.packed_channel is not None:
         signal = signal.picking(packed=layout.packed_channel % signal.size("packed"))
-    return _picked(signal, flags, PICKED_AXES, rank=True)
+    wideband = _is_wideband(signal, info, flags)
+    one_of = tuple(axis for axis in PICKED_AXES if not (wideband and axis == "subcarrier"))
+    return _picked(signal, flags, one_of, rank=True)
+
+
+def _is_wideband(signal: NamedArray, info: Metadata, flags: FileFlags) -> bool:
+    """A file's offsets may have outlived its axis of subcarriers. A flag is always meant."""
+    meant = flags.subcarrier_spacing_hz or flags.subcarriers_hz or "subcarrier" in signal.axes
+    return bool(info.has_subcarriers and meant and flags.subcarrier is None)
 
 
 def _marks(array: StoredArray | None, users: int) -> Integer[np.ndarray, " users"] | None:
@@ -228,6 +240,8 @@ def _marks(array: StoredArray | None, users: int) -> Integer[np.ndarray, " users
 class _SiteSlabs:
     site: Site
     order: str
+    ascending: Integer[np.ndarray, " subcarriers"] | None
+    """The file's subcarriers, from the lowest. None: the site is narrowband."""
     layout: Format
     signal: NamedArray
     positions: Positions
@@ -235,15 +249,15 @@ class _SiteSlabs:
     far: Integer[np.ndarray, " users"] | None
 
     def read(self, users: range) -> Columns:
-        channels, places = self.signal.read(users, "draw", "ue", "bs"), self.positions.read(users)
-        labels = {}
+        channels = self.signal.read(users, "draw", "ue", "bs", "subcarrier")
+        places, labels = self.positions.read(users), {}
         if self.far is not None:
             labels["far"] = self.far[users.start : users.stop] == 1
         if self.los is not None:
             los = self.los[users.start : users.stop]
             labels["los"] = los == 1
             if (los == NO_PATH).any():
-                channels = np.where((los == NO_PATH)[:, None, None, None], 0, channels)
+                channels = np.where((los == NO_PATH)[:, None, None, None, None], 0, channels)
         channels = as_complex(str(self.signal), channels, users.start)
         if places.dtype.kind == "f" and not np.isfinite(places).all():
             unplaced = ~np.isfinite(places) & ~channels.reshape(len(users), -1).any(
@@ -251,13 +265,19 @@ class _SiteSlabs:
             )
             places = np.where(unplaced, 0, places)
         places = as_positions(self.positions.name, places, users.start)
-        return one_row_per_draw({"channels": self._ours(channels), "positions": places, **labels})
+        columns = {"channels": self._ours(channels), "positions": places, **labels}
+        return one_row_per_draw(columns, self.site)
 
-    def _ours(self, channels: Complex[np.ndarray, "*batch ue bs"]) -> np.ndarray:
+    def _ours(self, channels: Complex[np.ndarray, "*batch ue bs subcarriers"]) -> np.ndarray:
         if self.layout.in_beamspace:
             # The site paper stores Fᴴ H F, with each F over the antennas in the file's order.
             ue, bs = (_fourier(x, self.order) for x in (self.site.ue_panel, self.site.bs_panel))
-            channels = (ue @ channels @ bs.conj().T).astype(np.complex64)
+            antennas = ue @ np.moveaxis(channels, -1, 0) @ bs.conj().T
+            channels = np.moveaxis(antennas, 0, -1).astype(np.complex64, order="C")
+        if self.ascending is None:
+            channels = channels[..., 0]
+        elif (np.diff(self.ascending) < 0).any():
+            channels = channels.take(self.ascending, axis=-1)
         return from_order(self.site, channels, self.order)
 
 

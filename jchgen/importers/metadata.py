@@ -17,6 +17,11 @@ from jchgen.importers.formats import FORMATS, Format
 from jchgen.importers.named_array import NamedArray
 from jchgen.radio.antenna_order import NAMED_ORDERS, moves, numbering
 from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel, Site
+from jchgen.radio.subcarriers import Subcarriers, as_subcarriers, even_grid
+
+# Below this, the numbers are indices, kHz or MHz. 5G's closest, for random access, is 1,250 Hz.
+CLOSEST_SUBCARRIERS_HZ = 500
+LOWEST_CARRIER_HZ = 300e6
 
 
 class Metadata:
@@ -45,25 +50,37 @@ class Metadata:
             return None
         return as_times(str(array), array.whole(), signal.size("user"), signal.size("frame"))
 
-    def subcarriers_hz(self, signal: NamedArray) -> tuple[float, ...] | None:
-        count, given = signal.size("subcarrier"), self._flags.subcarriers_hz
-        array = self.array("subcarriers_hz")
-        if given is None and array is None:
+    @property
+    def has_subcarriers(self) -> bool:
+        """Whether the flags or the file give their offsets."""
+        keys = "subcarriers_hz", self._layout.keys.get("subcarriers_hz")
+        flags = self._flags.subcarriers_hz, self._flags.subcarrier_spacing_hz
+        return any(flags) or any(key in self._arrays for key in keys)
+
+    def subcarriers_hz(self, signal: NamedArray, any_order: bool = False) -> Subcarriers | None:
+        """Their offsets from the carrier in the file's order, which ascends unless `any_order`."""
+        flags, array, count = self._flags, self.array("subcarriers_hz"), signal.size("subcarrier")
+        if flags.subcarrier_spacing_hz and flags.subcarriers_hz:
+            raise UserError("Give either --subcarrier-spacing-hz or --subcarriers-hz.")
+        if flags.subcarrier_spacing_hz:
+            what = f"{signal}, at --subcarrier-spacing-hz {flags.subcarrier_spacing_hz:g},"
+            offsets = np.array(even_grid(count, flags.subcarrier_spacing_hz))
+            offsets -= offsets[0] * self._layout.begins_at_carrier
+        elif flags.subcarriers_hz:
+            what, offsets = "--subcarriers-hz", np.array(flags.subcarriers_hz)
+        elif array is not None:
+            what, offsets = str(array), np.atleast_1d(array.whole().squeeze())
+        else:
             return None
-        what = "--subcarriers-hz" if given is not None else str(array)
-        offsets = np.ravel(given if given is not None or array is None else array.whole())
-        if len(offsets) != count:
+        ascending = np.array(as_subcarriers(what, np.sort(offsets) if any_order else offsets))
+        if len(ascending) != count:
             raise UserError(
-                f"{what} has {len(offsets)} values, and {signal} has {count} subcarriers in its "
-                f"shape {signal.parts[0].shape}, read as {' '.join(signal.axes)}. If its axes are "
-                "in another order, name them with --axes."
+                f"{what} has {len(ascending):,} values, and {signal} has {count:,} subcarriers in "
+                f"its shape {signal.parts[0].shape}, read as {' '.join(signal.axes)}. If its axes "
+                "are in another order, name them with --axes."
             )
-        real = offsets.dtype.kind in "fiu" and np.isfinite(offsets).all()
-        if not real or (offsets[1:] <= offsets[:-1]).any():
-            raise UserError(
-                f"{what} must be real offsets in Hz that ascend. Sort the subcarriers, as "
-                "fftshift does."
-            )
+        if not flags.as_given:
+            _require_offsets_in_hz(what, ascending, self._positive("carrier_hz"))
         return tuple(map(float, offsets))
 
     def panel(self, side: str) -> Panel | None:
@@ -124,10 +141,12 @@ class Metadata:
         panel = self.panel(side) or (Panel(1, 1, antennas) if antennas == polarisations else None)
         if panel is not None and panel.size != antennas:
             dual = f"--{side}-polarisations 2, " if 2 * panel.size == antennas else ""
+            wide = " If the last axis is subcarriers, give --subcarrier-spacing-hz."
+            wide *= "draw" in signal.axes and "subcarrier" not in signal.axes
             raise UserError(
                 f"{signal} has shape {signal.parts[0].shape}, with the axes {' '.join(signal.axes)}"
                 f": {antennas} {side.upper()} antennas, where {side}_panel {panel} has "
-                f"{panel.size}. Put it right with {dual}--{side}-panel or --axes."
+                f"{panel.size}. Put it right with {dual}--{side}-panel or --axes.{wide}"
             )
         if panel is None or (order is None and not questions.orders_agree(panel)):
             orders = [order] if order else [self._layout.antenna_order or OUR_ORDER, *NAMED_ORDERS]
@@ -174,6 +193,19 @@ class Metadata:
         except ValueError as error:
             raise UserError(f"{array} must name an antenna order. {error}") from None
         return order
+
+
+def _require_offsets_in_hz(
+    what: str, ascending: Float[np.ndarray, " subcarriers"], carrier_hz: float | None
+) -> None:
+    remedy = (
+        "Give offsets from the carrier in Hz, or --subcarrier-spacing-hz in Hz. If they are right, "
+        "add --as-given."
+    )
+    if len(ascending) > 1 and (spacing := np.median(np.diff(ascending))) < CLOSEST_SUBCARRIERS_HZ:
+        raise UserError(f"{what} has subcarriers only {spacing:g} Hz apart. {remedy}")
+    if ascending[0] > (carrier_hz / 2 if carrier_hz else LOWEST_CARRIER_HZ):
+        raise UserError(f"{what} begins at {ascending[0]:g} Hz, like a carrier. {remedy}")
 
 
 _VECTORS = ("bs_position", "bs_orientation_deg")

@@ -25,6 +25,7 @@ from jchgen.data.dataset import (
     row_count,
     rows_per_block,
 )
+from jchgen.data.narrowband import at_subcarrier
 from jchgen.data.npz import is_signed
 from jchgen.data.readers.stored_array import MAX_WHOLE_BYTES, StoredArray
 from jchgen.data.records import read_records
@@ -38,7 +39,7 @@ from jchgen.radio.panels import Site
 
 BUILT_IN_SITE = Path(__file__).parents[1] / "data" / "built_in_site"
 NO_FLAGS = FileFlags()
-FOLDER_FLAGS = ("bs_position", "bs_orientation_deg", "carrier_hz")
+FOLDER_FLAGS = ("bs_position", "bs_orientation_deg", "carrier_hz", "subcarrier")
 
 
 def open_dataset(path: Path, flags: FileFlags = NO_FLAGS, kind: type | None = None) -> Dataset[Any]:
@@ -84,8 +85,10 @@ def dataset_of_arrays(
         for name, values in given.items()
         if values is not None
     }
-    if of_site and not (flags.axes or flags.format) and len(arrays["channels"].shape) == 3:
-        flags = replace(flags, axes=("user", "ue", "bs"))
+    wideband = bool(flags.subcarriers_hz or flags.subcarrier_spacing_hz)
+    axes: Any = ("user", "ue", "bs", "subcarrier")[: 3 + wideband]
+    if of_site and not (flags.axes or flags.format) and len(arrays["channels"].shape) == len(axes):
+        flags = replace(flags, axes=axes)
     return loaded(import_arrays(str(where), arrays, flags, None, Site if of_site else Timing))
 
 
@@ -188,4 +191,5 @@ def _folder(path: Path, flags: FileFlags) -> Dataset[Any]:
         raise UserError(f"{path} is a dataset folder, so {flag(misplaced[0])} does not apply.")
     if not allowed:
         return dataset
-    return replace(dataset, info=Metadata({}, UNKNOWN, flags).completing(dataset.info))
+    dataset = replace(dataset, info=Metadata({}, UNKNOWN, flags).completing(dataset.info))
+    return dataset if flags.subcarrier is None else at_subcarrier(dataset, flags.subcarrier)

@@ -29,15 +29,23 @@ Vectors = Complex[np.ndarray, "n antennas"]
 """Channels across one panel, in the file's order."""
 
 
+def only(signal: NamedArray, *kept: str) -> NamedArray:
+    """With one index picked along all other axes than the users and `kept`."""
+    others = {*signal.axes} - {"user", "complex", *kept}
+    # The subcarriers in the middle and at the edges of a band are often left empty.
+    fixed = {name: signal.size(name) // (4 if name == "subcarrier" else 2) for name in others}
+    return replace(signal, picks=fixed | signal.picks)
+
+
 def probe(signal: NamedArray, side: str) -> Vectors:
     """Some users that have a path, scaled to a peak of 1, along the axis `side`."""
-    fixed = {name: signal.size(name) // 2 for name in {*signal.axes} - {"user", side, "complex"}}
-    single, slabs = replace(signal, picks=fixed | signal.picks), signal.slabs
+    single, slabs, found = only(signal, side), signal.slabs, []
     for users in slabs[:: math.ceil(len(slabs) / PROBED_SLABS)]:
         vectors = single.read(users, side)
-        vectors = vectors[np.isfinite(vectors).all(axis=1) & vectors.any(axis=1)]
-        if len(vectors):
+        found.append(vectors[np.isfinite(vectors).all(axis=1) & vectors.any(axis=1)])
+        if sum(map(len, found)) >= PROBED_USERS // 2:  # a slab holds few wideband users
             break
+    vectors = np.concatenate(found)
     vectors = vectors[:: max(len(vectors) // PROBED_USERS, 1)].astype(np.complex128)
     return vectors / abs(vectors).max(axis=1, keepdims=True)
 
@@ -144,9 +152,10 @@ def index_question(signal: NamedArray, axis: str, rank: bool) -> UserError:
     if rank and signal.size("bs") <= MAX_ANTENNAS:
         for at in offered:
             answers[f"--{axis} {at}"] = _fewest_beams(signal.picking(**{axis: at}))
+    of_all = "To read all, give --subcarrier-spacing-hz or --subcarriers-hz. "
     return UserError(
-        f"{signal} has {count} along its axis `{axis}`, and one is read: give --{axis}, from 0 to "
-        f"{count - 1}. {_ranked(answers)}"
+        f"{signal} has {count} along its axis `{axis}`. {of_all * (axis == 'subcarrier')}To read "
+        f"one, give --{axis}, from 0 to {count - 1}. {_ranked(answers)}"
     )
 
 

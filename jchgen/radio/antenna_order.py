@@ -40,18 +40,14 @@ def numbering(panel: Panel, order: str) -> Integer[np.ndarray, " antennas"]:
     return grid.transpose([_AXIS_OF_MOVE[word] for word in reversed(words)]).ravel()
 
 
-def to_order(
-    site: Site, channels: Shaped[Any, "*batch ue bs"], order: str
-) -> Shaped[Any, "*batch ue bs"]:
-    """From our antenna order."""
-    return _permuted(channels, _entries(site, order))
+def to_order(site: Site, channels: Shaped[Any, "*shape"], order: str) -> Shaped[Any, "*shape"]:
+    """From our antenna order. The last axes are ue, bs and, for a wideband site, subcarriers."""
+    return _permuted(site, channels, _entries(site, order))
 
 
-def from_order(
-    site: Site, channels: Shaped[Any, "*batch ue bs"], order: str
-) -> Shaped[Any, "*batch ue bs"]:
+def from_order(site: Site, channels: Shaped[Any, "*shape"], order: str) -> Shaped[Any, "*shape"]:
     """To our antenna order."""
-    return _permuted(channels, np.argsort(_entries(site, order)))
+    return _permuted(site, channels, np.argsort(_entries(site, order)))
 
 
 def _entries(site: Site, order: str) -> Integer[np.ndarray, " entries"]:
@@ -59,7 +55,9 @@ def _entries(site: Site, order: str) -> Integer[np.ndarray, " entries"]:
     return (ue[:, None] * len(bs) + bs).ravel()
 
 
-def _permuted(channels: Any, entries: Integer[np.ndarray, " entries"]) -> Any:
+def _permuted(site: Site, channels: Any, entries: Integer[np.ndarray, " entries"]) -> Any:
     if (np.diff(entries) == 1).all():
         return channels
-    return channels.reshape(-1, len(entries)).take(entries, axis=1).reshape(channels.shape)
+    subcarriers = channels.shape[-1:] if site.subcarriers_hz else ()
+    flat = channels.reshape(-1, len(entries), *subcarriers)
+    return flat.take(entries, axis=1).reshape(channels.shape)

@@ -1,12 +1,13 @@
 """Antenna panels, and the site that they serve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from jchgen.base.settings import Count, Positive, Vector
+from jchgen.radio.subcarriers import Subcarriers
 
 MAX_ANTENNAS = 4096
 OUR_ORDER = "sionna"
@@ -64,18 +65,27 @@ class Site:
     carrier_hz: Positive | None = None
     antenna_order: str = OUR_ORDER
     """The user's, which outputs return to. Within jchgen, channels are always in ours."""
+    subcarriers_hz: Subcarriers | None = None
+    """Offsets from the carrier, along a channel's last axis. None: it has no such axis."""
 
     @property
     def panels(self) -> Panels:
         return Panels(self.ue_panel, self.bs_panel)
 
     @property
-    def channel_shape(self) -> tuple[int, int]:
-        return self.ue_panel.size, self.bs_panel.size
+    def channel_shape(self) -> tuple[int, ...]:
+        """UE antennas, BS antennas and, for a wideband site, subcarriers."""
+        subcarriers = () if self.subcarriers_hz is None else (len(self.subcarriers_hz),)
+        return self.ue_panel.size, self.bs_panel.size, *subcarriers
+
+    @property
+    def narrowband(self) -> "Site":
+        """The site of any one of its subcarriers."""
+        return replace(self, subcarriers_hz=None)
 
     @property
     def by_polarisation(self) -> tuple[int, int, int, int]:
-        """A channel's shape with each panel's axis split into polarisations and places."""
+        """A subcarrier's shape with each panel's axis split into polarisations and places."""
         ue, bs = self.ue_panel, self.bs_panel
         return ue.polarisations, ue.rows * ue.columns, bs.polarisations, bs.rows * bs.columns
 

@@ -88,7 +88,12 @@ def _last_validation(run: Path) -> dict[str, float]:
 def _draw_site(figure: Figure, summary: Summary) -> dict[str, str]:
     site, sample = summary.info, summary.sample
     assert isinstance(site, Site)
-    profiles, ranks = beam_profile(site, sample["channels"]), effective_rank(sample["channels"])
+    one = (
+        sample["channels"][..., len(site.subcarriers_hz) // 2]
+        if site.subcarriers_hz
+        else sample["channels"]
+    )
+    profiles, ranks = beam_profile(site, one), effective_rank(one)
     (coverage, dominant), (power, rank) = figure.subplots(2, 2)
     gains = gain_db(sample["channels"])
     draw_map(coverage, site, sample["positions"], gains, "gain (dB)", vmin=np.percentile(gains, 2))

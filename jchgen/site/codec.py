@@ -44,7 +44,7 @@ class Codec:
     settings: Representation
 
     @property
-    def image_shape(self) -> tuple[int, int, int]:
+    def image_shape(self) -> tuple[int, ...]:
         return *self.site.channel_shape, 2
 
     def encode(

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import chex
 import jax
@@ -35,6 +35,9 @@ class Settings(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SiteFamily(Family):
+    wideband: ClassVar[bool] = False
+    """Whether it learns all subcarriers. If not, it is given one, and a site without them."""
+
     site: Site
     site_map: SiteMap
     tables: Any = ()

@@ -11,6 +11,7 @@ from jchgen.base.errors import UserError
 from jchgen.base.hashing import fingerprint
 from jchgen.data.arrays import open_arrays
 from jchgen.data.dataset import Columns, Dataset, concatenate, row_count, take
+from jchgen.data.narrowband import narrowband
 from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Index
 from jchgen.data.sketches import Positions, Users
@@ -86,11 +87,11 @@ def load_runs(folders: Sequence[Path]) -> list[SiteRun]:
 
 def checked_index(dataset: Dataset[Site], runs: Sequence[SiteRun], real: bool = True) -> Index:
     """Of a dataset that is of the runs' site, and at their scale."""
-    index = Index(dataset.of_kind(Site))
+    index = Index(narrowband(dataset.of_kind(Site), runs[0].name))
     rows = np.flatnonzero(index.usable)
     some = index.load(rows[_spread(len(rows))])
     for run in runs:
-        run.require_same_site(dataset.name, dataset.info, some, real)
+        run.require_same_site(dataset.name, index.dataset.info, some, real)
     return index
 
 

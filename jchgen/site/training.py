@@ -10,6 +10,7 @@ from jchgen.base import devices
 from jchgen.base.console import note
 from jchgen.base.settings import as_json, checked
 from jchgen.data.dataset import Columns, Dataset, row_count
+from jchgen.data.narrowband import narrowband
 from jchgen.data.npz import write_npz
 from jchgen.data.pipeline import Index
 from jchgen.data.sketches import Users
@@ -42,13 +43,16 @@ FEWEST_DRAWS, MOST_DRAWS = 2, 16
 def train(config: SiteConfig, dataset: Dataset[Site] | None, run: Path) -> None:
     """Train into the folder `run`, or resume there. Without a dataset, on the built-in site."""
     config, dataset = checked(config), dataset or open_dataset(BUILT_IN_SITE)
-    index = Index(dataset.of_kind(Site))
+    dataset, kind = dataset.of_kind(Site), family_of(config.kind)
+    if not kind.wideband:
+        dataset = narrowband(dataset, "This model")
+    index = Index(dataset)
     split = split_by_position(
         index.positions, index.usable, config.holdout, config.train_size, config.split_seed
     )
     config.total_steps(len(split.train))  # refuses a config without a length
     data = {"site": as_json(dataset.info), "fingerprint": index.fingerprint}
-    fit, fitted = family_of(config.kind).fit, None
+    fit, fitted = kind.fit, None
 
     def fill() -> None:
         nonlocal fitted
