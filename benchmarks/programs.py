@@ -33,7 +33,6 @@ from jchgen.training.trainer import usual_dispatch
 
 BS = (0.0, 0.0, 20.0)
 PAPER_SITE = Site(Panel(4, 8), Panel(2, 2), BS)
-PAPER_GRID = (16, 16)
 PAPER_STEPS = 50_000
 SMALL_WIDTH, SMALL_BATCH = 8, 4
 

@@ -59,7 +59,7 @@ def require_metres(site_map: SiteMap, positions: Float[np.ndarray, "n coordinate
     if np.ptp(positions[:, :2], axis=0).max() < site_map.span.max() / METRES_PER_DEGREE:
         raise UserError(
             f"The positions seem to be latitude and longitude. {IN_METRES} If they are metres, "
-            "they are all but one spot: give it once, with draws=."
+            "pass as_given=True."
         )
 
 

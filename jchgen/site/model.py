@@ -91,15 +91,19 @@ class SiteModel(Model[SiteFamily]):
         seed: int = 0,
         first: int = 0,
         antenna_order: str | None = None,
+        as_given: bool = False,
         on_progress: Progress = lambda done: None,
     ) -> Complex[np.ndarray, "n *draws ue bs"]:
         """Channels at `positions` [N, 2 or 3]: [N, ue, bs], or [N, draws, ue, bs].
 
         A channel depends on the seed, the number of its draw and the number of its position, which
         counts from `first`. So a long list can be sampled in pieces. Antennas are in the order of
-        the training data, unless `antenna_order` names another.
+        the training data, unless `antenna_order` names another. `as_given` skips the check that
+        the positions are not latitude and longitude.
         """
-        require_metres(self.site_map, positions := as_positions("positions", positions))
+        positions = as_positions("positions", positions)
+        if not as_given:
+            require_metres(self.site_map, positions)
         local, settings = self.site_map.to_local(positions), self.settings(steps, antenna_order)
         return writable(self.sample_local(local, draws, settings, seed, first, on_progress))
 

@@ -50,9 +50,10 @@ def test_drawn_positions_fill_their_triangles_evenly(site, make_samples):
 def test_sampling_refuses_latitude_and_longitude(site_run, corner):
     """As metres, the first lie within the site and the second outside it."""
     model = jchgen.load(site_run)
-    metres = model.draw_positions(30)
+    degrees = model.draw_positions(30) / (111_000, 74_000, 1) + (*corner, 0)
     with pytest.raises(jchgen.UserError, match="latitude and longitude"):
-        model.sample(metres / (111_000, 74_000, 1) + (*corner, 0))
+        model.sample(degrees)
+    assert model.sample(degrees, as_given=True).shape == (30, 2, 8)
 
 
 def test_a_patch_of_a_few_centimetres_is_in_metres(site_run):

@@ -103,7 +103,13 @@ def _draws(
     run: SiteRun, steps: int | None, seed: int, where: np.ndarray, draws: int, first: int
 ) -> np.ndarray:
     return run.model.sample(
-        where, draws=draws, steps=steps, seed=seed, first=first, antenna_order=OUR_ORDER
+        where,
+        draws=draws,
+        steps=steps,
+        seed=seed,
+        first=first,
+        antenna_order=OUR_ORDER,
+        as_given=True,
     )
 
 
