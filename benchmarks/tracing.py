@@ -4,6 +4,7 @@ import numpy as np
 
 from benchmarks.results import Results
 from benchmarks.timing import timed
+from jchgen.radio.paths import response
 from jchgen.simulate.scenario import Scenario
 from jchgen.simulate.scene import Scene
 from jchgen.simulate.sionna_rt import rt
@@ -19,7 +20,11 @@ def run(results: Results) -> None:
     places = scenario.bs_position[:2] + np.random.default_rng(0).uniform(-70, 70, (4096, 2))
     users = scene.above_ground(places, scenario.height)
     users = users[~scene.is_covered(users)][: tracer.batch_size]
-    results.add(WORK, **timed(lambda: tracer.channels(users), len(users), 5))
+
+    def channels() -> list[np.ndarray]:
+        return [response(paths, scenario.site.panels) for paths in tracer.paths(users)]
+
+    results.add(WORK, **timed(channels, len(users), 5))
 
     sionna, solver = scene.sionna, rt.PathSolver(deterministic=True)
     sionna.tx_array, sionna.rx_array = (

@@ -108,26 +108,26 @@ class Output:
             raise UserError(f"--out {self.path}: a .mat holds at most 2 GiB. Use .npz or a folder.")
         if self._suffix not in FILE_SUFFIXES:
             with self.processes.together():
-                self._require_space(count * row_bytes)
+                require_space(self.path, count * row_bytes)
             make, info = recipe.make_shard, recipe.info
             flat = replace(recipe, make_shard=lambda shard: one_row_per_draw(make(shard), info))
             write_records(self.path, flat, self.processes)
             return
         shards = map(recipe.make_shard, range(recipe.shard_count))
         with files.exclusive_file(self.path, self.overwrite):
-            self._require_space(count * row_bytes)
+            require_space(self.path, count * row_bytes)
             if self._suffix == ".npz":
                 write_npz(self.path, recipe.info, count, shards, order)
                 return
             write_mat(self.path, concatenate(shards) | info_arrays(recipe.info, order))
 
-    def _require_space(self, size_bytes: int) -> None:
-        # A killed command's partial shards are about to be removed.
-        taken = sum(path.stat().st_size for path in self.path.glob("*.array_record*"))
-        needed, where = CONTAINER_OVERHEAD * size_bytes - taken, self.path.resolve()
-        free = shutil.disk_usage(next(x for x in (where, *where.parents) if x.exists())).free
-        if needed > free:
-            raise UserError(
-                f"--out {self.path} needs {needed / 1e9:,.2f} GB, and its disk has "
-                f"{free / 1e9:,.2f} GB free."
-            )
+
+def require_space(out: Path, size_bytes: int) -> None:
+    # A killed command's partial shards are about to be removed.
+    taken = sum(path.stat().st_size for path in out.glob("*.array_record*"))
+    needed, where = CONTAINER_OVERHEAD * size_bytes - taken, out.resolve()
+    free = shutil.disk_usage(next(x for x in (where, *where.parents) if x.exists())).free
+    if needed > free:
+        raise UserError(
+            f"--out {out} needs {needed / 1e9:,.2f} GB, and its disk has {free / 1e9:,.2f} GB free."
+        )

@@ -43,3 +43,11 @@ def describe_grid(subcarriers_hz: Subcarriers) -> str:
     if count == 1:
         return f"1 subcarrier at {low:+g} MHz"
     return f"{count:,} subcarriers from {low:+g} to {high:+g} MHz"
+
+
+def grid_of_flags(subcarriers: int | None, spacing_hz: float | None) -> Subcarriers | None:
+    if subcarriers is None and spacing_hz is None:
+        return None
+    if subcarriers is None or spacing_hz is None:
+        raise UserError("Give --subcarriers and --subcarrier-spacing-hz together.")
+    return even_grid(subcarriers, spacing_hz)

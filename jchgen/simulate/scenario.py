@@ -7,6 +7,7 @@ from annotated_types import Ge, Le
 
 from jchgen.base.settings import Count, Natural, Positive, Vector
 from jchgen.radio.panels import Panel, Site
+from jchgen.radio.subcarriers import SubcarrierCount, grid_of_flags
 
 Side = Annotated[int, Ge(1), Le(256)]
 
@@ -25,6 +26,10 @@ class Scenario:
     """Rows and columns of UE antennas."""
     carrier_hz: Positive = 3.5e9
     """Carrier frequency in Hz."""
+    subcarriers: SubcarrierCount | None = None
+    """Subcarriers, centred on the carrier. None: narrowband channels, without that axis."""
+    subcarrier_spacing_hz: Positive | None = None
+    """Between them, in Hz."""
     count: Count = 10_000
     """Users to draw in a disc around the BS."""
     radius: Positive = 100.0
@@ -49,7 +54,9 @@ class Scenario:
     @property
     def site(self) -> Site:
         panels = Panel(*self.bs_panel), Panel(*self.ue_panel)
-        return Site(*panels, self.bs_position, self.bs_orientation_deg, self.carrier_hz)
+        placed = self.bs_position, self.bs_orientation_deg, self.carrier_hz
+        grid = grid_of_flags(self.subcarriers, self.subcarrier_spacing_hz)
+        return Site(*panels, *placed, subcarriers_hz=grid)
 
 
 # The paper's London scene is not part of Sionna, so its settings are applied to Munich.

@@ -3,6 +3,7 @@
 import importlib.metadata
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -13,14 +14,18 @@ from jchgen.base.console import Progress, note, progress
 from jchgen.base.errors import UserError
 from jchgen.base.hashing import fingerprint
 from jchgen.base.settings import as_json, checked
-from jchgen.data.dataset import Columns, Recipe, concatenate, cut, row_count, take
+from jchgen.data.dataset import POSITION_BYTES, Columns, Recipe, concatenate, cut, row_count, take
+from jchgen.data.outputs import require_space, rows_per_shard
 from jchgen.data.records import write_records
+from jchgen.radio.panels import Site
+from jchgen.radio.paths import response
 from jchgen.simulate.scenario import Scenario
 from jchgen.simulate.scene import Scene
 from jchgen.simulate.sionna_rt import mi
 from jchgen.simulate.tracer import Tracer
 
-USERS_PER_SHARD = 1024
+# Each group has its own random streams. It is one shard, or several of large wideband channels.
+USERS_PER_GROUP = 1024
 PLACES_PER_DRAW = 4096
 # A search for users ends after this many draws of places, or traced users, without a find.
 MOST_EMPTY_DRAWS = 50
@@ -35,6 +40,9 @@ def export_site(
     `listed` users, in metres, take the place of the disc. Without a z they stand on the ground.
     """
     scenario = checked(scenario)
+    site, users = scenario.site, scenario.count if listed is None else len(listed)
+    if site.subcarriers_hz and site.subcarriers_hz[0] <= -scenario.carrier_hz:
+        raise UserError("The subcarriers reach below 0 Hz. Lower --subcarrier-spacing-hz.")
     if listed is not None and scenario.visibility == "mixed":
         raise UserError(
             "--visibility mixed needs the disc. With --positions, use any, los or nlos."
@@ -45,19 +53,38 @@ def export_site(
             f"--bs-position {scenario.bs_position} is inside a building or under the ground. "
             "Move it outdoors, or pass --indoor for an indoor site."
         )
-    users = scenario.count if listed is None else len(listed)
+    row_bytes = 8 * math.prod(site.channel_shape) + POSITION_BYTES
+    require_space(out, users * row_bytes)
+    per_shard = USERS_PER_GROUP
+    if site.subcarriers_hz:
+        per_shard = min(per_shard, rows_per_shard(row_bytes))
     with progress("tracing", users) as bar:
-        shards = _Shards(scene, scenario, listed, bar)
+        traced = lru_cache(1)(TracedUsers(scene, scenario, listed, bar).group)
+
+        def make_shard(shard: int) -> Columns:
+            group, first = divmod(shard * per_shard, USERS_PER_GROUP)
+            return _as_channels(site, take(traced(group), np.s_[first : first + per_shard]))
+
         provenance = _provenance(scene, scenario, listed)
-        recipe = Recipe(scenario.site, provenance, math.ceil(users / USERS_PER_SHARD), shards.make)
-        rows = write_records(out, recipe)
+        rows = write_records(
+            out, Recipe(site, provenance, math.ceil(users / per_shard), make_shard)
+        )
         bar.reach(users)
     if rows < users:
         note(f"Dropped {users - rows} of {users} users, for lack of a path or by --visibility.")
     return rows
 
 
-class _Shards:
+def _as_channels(site: Site, users: Columns) -> Columns:
+    """The sum over each user's paths (eq. 1 of the site paper)."""
+    channels = np.empty((row_count(users), *site.channel_shape), np.complex64)
+    grid = None if site.subcarriers_hz is None else np.array(site.subcarriers_hz)
+    for row, paths in enumerate(users["paths"]):
+        channels[row] = response(paths, site.panels, grid)
+    return {"channels": channels, "positions": users["positions"], "los": users["los"]}
+
+
+class TracedUsers:
     def __init__(
         self,
         scene: Scene,
@@ -70,11 +97,12 @@ class _Shards:
         self._wanted_los = {"los": [True], "nlos": [False]}.get(scenario.visibility, [True, False])
         self._done = 0
 
-    def make(self, shard: int) -> Columns:
-        self._done = start = shard * USERS_PER_SHARD
+    def group(self, number: int) -> Columns:
+        """The `positions` and `los` of its users that are reached, and each one's `paths`."""
+        self._done = start = number * USERS_PER_GROUP
         if self._listed is None:
-            return self._from_disc(shard, min(USERS_PER_SHARD, self._scenario.count - start))
-        return self._from_list(self._listed[start : start + USERS_PER_SHARD])
+            return self._from_disc(number, min(USERS_PER_GROUP, self._scenario.count - start))
+        return self._from_list(self._listed[start : start + USERS_PER_GROUP])
 
     def _from_list(self, positions: Float[np.ndarray, "n coordinates"]) -> Columns:
         if positions.shape[1] == 2:
@@ -87,14 +115,14 @@ class _Shards:
         traced = concatenate(batches)
         return take(traced, np.isin(traced["los"], self._wanted_los))
 
-    def _from_disc(self, shard: int, count: int) -> Columns:
-        """The first `count` users of the shard's own streams, so `--count` only adds users."""
-        seed = (self._scenario.seed, shard)
+    def _from_disc(self, group: int, count: int) -> Columns:
+        """The first `count` users of the group's own streams, so `--count` only adds users."""
+        seed = (self._scenario.seed, group)
         if self._scenario.visibility != "mixed":
             return concatenate(islice(self._reached(seed, self._wanted_los), count))
         streams = [self._reached((*seed, los), [bool(los)]) for los in (0, 1)]
         # Each pair of rows has one user of each kind, so that any prefix is half and half.
-        pairs = np.tile([0, 1], (USERS_PER_SHARD // 2, 1))
+        pairs = np.tile([0, 1], (USERS_PER_GROUP // 2, 1))
         kinds = np.random.default_rng((*seed, 2)).permuted(pairs, axis=1).ravel()
         return concatenate(next(streams[kind]) for kind in kinds[:count])
 
@@ -134,8 +162,9 @@ class _Shards:
         )
 
     def _trace(self, users: Columns) -> Columns:
-        traced = {"channels": self._tracer.channels(users["positions"]), **users}
-        return take(traced, np.flatnonzero(traced["channels"].any(axis=(1, 2))))
+        paths = self._tracer.paths(users["positions"])
+        traced = users | {"paths": np.fromiter(paths, object)}
+        return take(traced, np.flatnonzero([len(each.gains) for each in paths]))
 
     def _advance(self, users: int) -> None:
         self._done += users

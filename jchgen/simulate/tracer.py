@@ -10,12 +10,12 @@ user. That is much faster, and a user's channel cannot depend on the other users
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Bool, Float
 from scipy.spatial import KDTree
 
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Columns, concatenate, take
-from jchgen.radio.paths import Paths, response
+from jchgen.radio.paths import Paths
 from jchgen.simulate.scenario import Scenario
 from jchgen.simulate.scene import Scene, as_points
 from jchgen.simulate.sionna_rt import dr, mi, rt
@@ -69,11 +69,6 @@ class Tracer:
     def has_los(self, positions: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, " n"]:
         seen = self._search(as_points(positions), 0, len(positions)).target_indices
         return np.isin(np.arange(len(positions)), np.array(seen))
-
-    def channels(self, positions: Float[np.ndarray, "n 3"]) -> Complex[np.ndarray, "n ue bs"]:
-        """The sum over paths at the carrier (eq. 1 of the site paper); zero without a path."""
-        panels = self._scenario.site.panels
-        return np.array([response(paths, panels) for paths in self.paths(positions)], np.complex64)
 
     def paths(self, positions: Float[np.ndarray, "n 3"]) -> list[Paths]:
         """Those of the user at each position, which is in metres."""

@@ -93,7 +93,7 @@ def test_sequence_export(command, ordeal, require):
 def test_site_export(command, ordeal, require):
     require("sionna.rt")
     scene = "--scene", "simple_street_canyon", "--bs-position", -30, 0, 12, "--radius", 30
-    setup = "import jchgen.simulate.site_export as e; e.USERS_PER_SHARD = 4"
+    setup = "import jchgen.simulate.site_export as e; e.USERS_PER_GROUP = 4"
     ordeal(("export", "site", *scene, "--rays", 2000, "--count", 48, "--out"), 1, 0.2, setup)
     command.assert_same_data("broken", "unbroken")
 

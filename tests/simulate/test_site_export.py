@@ -30,7 +30,7 @@ USERS = np.array([[20.0, -3, 1.5], [20, 48, 1.5], [45, 4, 6]])
 @pytest.fixture(autouse=True)
 def site_export(rt, monkeypatch):
     monkeypatch.setattr("jchgen.simulate.tracer.MAX_USERS_PER_BATCH", 8)
-    monkeypatch.setattr("jchgen.simulate.site_export.USERS_PER_SHARD", 8)
+    monkeypatch.setattr("jchgen.simulate.site_export.USERS_PER_GROUP", 8)
     return importlib.import_module("jchgen.simulate.site_export")
 
 
@@ -62,10 +62,18 @@ def sionna_channel(rt, scenario, position):
         refraction=scenario.refraction,
         seed=scenario.seed,
     )
-    return paths.cfr([0.0], normalize_delays=False, out_type="numpy")[0, :, 0, :, 0, 0]
+    offsets = list(scenario.site.subcarriers_hz or [0.0])
+    cfr = paths.cfr(offsets, normalize_delays=False, out_type="numpy")
+    return cfr.reshape(scenario.site.channel_shape)
 
 
-@pytest.mark.parametrize("changes", [{}, {"diffraction": False, "refraction": True}])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"subcarriers": 12, "subcarrier_spacing_hz": 1.5e6},
+        {"diffraction": False, "refraction": True},
+    ],
+)
 def test_channels_match_sionnas_own_solver(rt, export, changes):
     scenario = replace(CANYON, rays=200_000, depth=2, **changes)
     samples = export(scenario, listed=USERS)
@@ -94,9 +102,9 @@ def test_the_direct_path_follows_friis_and_blocked_users_are_dropped(jchgen_comm
 
 def test_a_reflection_found_twice_counts_once(site_export):
     tracer = site_export.Tracer(site_export.Scene(CANYON.scene, CANYON.carrier_hz), CANYON)
-    once = tracer.channels(USERS)
+    once = tracer.paths(USERS)
     tracer._chains = tracer._chains.tile(2)
-    np.testing.assert_array_equal(tracer.channels(USERS), once)
+    np.testing.assert_equal(tracer.paths(USERS), once)
 
 
 def test_a_channel_depends_on_neither_batch_size_nor_company(export, monkeypatch):
@@ -105,6 +113,14 @@ def test_a_channel_depends_on_neither_batch_size_nor_company(export, monkeypatch
     np.testing.assert_equal(export(replace(CANYON, count=11), "fewer"), take(samples, np.s_[:11]))
     listed = samples["positions"][::-3, :2]
     np.testing.assert_equal(export(CANYON, "listed", listed), take(samples, np.s_[::-3]))
+
+
+def test_subcarriers_change_neither_the_users_nor_the_carriers_channel(export, monkeypatch):
+    monkeypatch.setattr("jchgen.data.outputs.SHARD_BYTES", 4000)  # two users
+    samples = export(CANYON)
+    wide = export(replace(CANYON, subcarriers=5, subcarrier_spacing_hz=1e6), "wide")
+    np.testing.assert_array_equal(wide["positions"], samples["positions"])
+    np.testing.assert_allclose(wide["channels"][..., 2], samples["channels"], rtol=1e-5)
 
 
 @pytest.mark.parametrize(("visibility", "share"), [("los", 1), ("nlos", 0), ("mixed", 0.5)])
@@ -121,7 +137,7 @@ def test_users_are_outdoors_in_the_disc_with_the_asked_visibility(
 
 
 def test_a_resumed_export_equals_an_unbroken_one(site_export, export, monkeypatch):
-    make = site_export._Shards.make
+    make = site_export.TracedUsers.group
 
     def stops_at_the_last_shard(self, shard):
         if shard == 2:
@@ -129,7 +145,7 @@ def test_a_resumed_export_equals_an_unbroken_one(site_export, export, monkeypatc
         return make(self, shard)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(site_export._Shards, "make", stops_at_the_last_shard)
+        patch.setattr(site_export.TracedUsers, "group", stops_at_the_last_shard)
         export(CANYON)
     np.testing.assert_equal(export(CANYON), export(CANYON, "unbroken"))
 
@@ -154,6 +170,10 @@ def test_the_command_takes_a_users_xml_and_a_preset(rt, jchgen_command, tmp_path
         ("--scene box --bs-position 0 0 2 --indoor --radius 1 --visibility nlos", "without line"),
         ("--scene simple_street_canyon --carrier-hz 1e3", "--carrier-hz"),
         ("--bs-panel 0 8", "--bs-panel 0"),
+        ("--subcarriers 64", "together"),
+        ("--subcarriers 4097 --subcarrier-spacing-hz 3e4", "--subcarriers 4097"),
+        ("--subcarriers 64 --subcarrier-spacing-hz 1e9", "below 0 Hz"),
+        ("--subcarriers 4096 --subcarrier-spacing-hz 3e4 --count 2000000000", "GB free"),
         ("--radius nan", "--radius"),
         ("--preset london", "28ghz_los"),
     ],
