@@ -146,9 +146,9 @@ def check_export_stochastic(out, _):
     assert ((gains > -140) & (gains < -55)).all()  # UMi's path loss, at 13 to 95 m
 
 
-def check_export_cdl(out, _):
+def check_export_cdl(out, words):
     csi = jchgen.read(out).arrays()["csi"]
-    assert (len(csi), *csi.shape[2:]) == (2, 16, 16)
+    assert (len(csi), *csi.shape[2:]) == (2, 32 if "--bs-panel" in words else 16, 16)
     np.testing.assert_allclose(gain_db(csi), 0, atol=1e-3)
 
 

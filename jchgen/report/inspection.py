@@ -70,9 +70,7 @@ def _run_facts(run: Path) -> tuple[dict[str, str], Dataset[Any]]:
         return facts | {"Shown below": "its test data"}, stream_dataset(run / TEST_FILE)
     link = config.synthetic
     csi = link.held_out("test", SIMULATED_SEQUENCES, config.history + config.horizon)
-    dataset: Dataset[Timing] = Dataset.in_memory(
-        str(run), Timing(link.frame_period_s), {"csi": csi}
-    )
+    dataset: Dataset[Timing] = Dataset.in_memory(str(run), link.timing(), {"csi": csi})
     return facts | {"Shown below": "sequences of its config's simulated link"}, dataset
 
 

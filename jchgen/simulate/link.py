@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, NonNegative, Positive
+from jchgen.data.dataset import Timing
 from jchgen.radio.panels import Panel, Panels
 
 KMH = 1 / 3.6
@@ -39,6 +40,9 @@ class Link:
     @property
     def panels(self) -> Panels:
         return Panels(Panel(1, 1), Panel(1, self.antennas))
+
+    def timing(self) -> Timing:
+        return Timing(self.frame_period_s, self.panels.bs, tuple(self.frequencies().tolist()))
 
     def times(self, frames: int) -> Float[np.ndarray, " frames"]:
         """In seconds."""

@@ -13,9 +13,10 @@ from annotated_types import Ge, Le, MinLen
 
 from jchgen.base.console import progress
 from jchgen.base.errors import UserError
-from jchgen.base.settings import Count, Natural, as_json, checked
-from jchgen.data.dataset import Columns, Recipe, Timing
+from jchgen.base.settings import Count, Natural, Positive, as_json, checked
+from jchgen.data.dataset import Columns, Recipe
 from jchgen.data.records import write_records
+from jchgen.radio.panels import Panel, Panels
 from jchgen.simulate.link import Link
 
 SHARD_VALUES = 2**21
@@ -29,6 +30,12 @@ class SequenceExport(Link):
     models: Annotated[tuple[Model, ...], MinLen(1)] = ("A", "B", "C", "D", "E")
     """Each sequence takes one of these at random: a CDL profile, an urban model of TR 38.901, or
     a user moving through Sionna RT's Munich."""
+    bs_panel: tuple[Count, Count] | None = None
+    """Rows and columns of a planar panel, in place of the line of --antennas."""
+    bs_polarisations: Literal[1, 2] | None = None
+    """Antennas at each place of the panel: one vertical, or two at ±45°. None: 1."""
+    bs_spacing: tuple[Positive, Positive] | None = None
+    """Between its rows and between its columns, in wavelengths. None: 0.5."""
     count: Count = 1000
     """Sequences to make."""
     frames: Annotated[int, Ge(2), Le(4096)] = 40
@@ -36,11 +43,24 @@ class SequenceExport(Link):
     seed: Natural = 0
     """Seed of the channels."""
 
+    @property
+    def panels(self) -> Panels:
+        rows, columns = self.bs_panel or (1, self.antennas)
+        panel = Panel(rows, columns, self.bs_polarisations or 1, self.bs_spacing or Panel.spacing)
+        return Panels(Panel(1, 1), panel)
+
 
 def export_sequences(settings: SequenceExport, out: Path) -> int:
     """Write sequences of unit mean power into the dataset folder `out`, or finish doing so."""
     settings = checked(settings)
-    shape = (settings.frames, settings.antennas, len(settings.frequencies()))
+    panel = settings.panels.bs
+    if settings.bs_panel and settings.antennas not in (Link.antennas, panel.size):
+        raise UserError(f"--bs-panel gives {panel.size} antennas. Leave out --antennas.")
+    if (settings.bs_polarisations or 1) > 1 and not settings.bs_panel:
+        raise UserError("--bs-polarisations needs --bs-panel, such as --bs-panel 1 8.")
+    if "traced" in settings.models and panel != Panel(panel.rows, panel.columns):
+        raise UserError("--models traced takes neither --bs-polarisations nor --bs-spacing.")
+    shape = (settings.frames, panel.size, len(settings.frequencies()))
     if math.prod(shape) > MAX_SEQUENCE_VALUES:
         raise UserError(
             f"--frames × --antennas × --subcarriers is at most {MAX_SEQUENCE_VALUES:,}."
@@ -65,9 +85,7 @@ def export_sequences(settings: SequenceExport, out: Path) -> int:
         tools = {tool: importlib.metadata.version(tool) for tool in sorted(used)}
         provenance = {"command": "export cdl", "settings": as_json(settings), **tools}
         shards = math.ceil(settings.count / rows)
-        offsets = tuple(settings.frequencies().tolist())
-        link = Timing(settings.frame_period_s, settings.panels.bs, offsets)
-        return write_records(out, Recipe(link, provenance, shards, make_shard))
+        return write_records(out, Recipe(settings.timing(), provenance, shards, make_shard))
 
 
 def _simulator(model: Model) -> Callable[[Link, int, int, np.random.Generator], np.ndarray]:

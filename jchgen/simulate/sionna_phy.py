@@ -35,7 +35,7 @@ def sequences(
 ) -> Sequences:
     """`model` is a CDL profile's letter, UMi or UMa. There is no path loss."""
     phy.config.seed = int(rng.integers(2**31))
-    batch = max(VALUES_PER_CALL // (frames * link.antennas), 1)
+    batch = max(VALUES_PER_CALL // (frames * link.panels.bs.size), 1)
     parts = []
     for size in np.diff([*range(0, count, batch), count]).tolist():
         if model in ("UMi", "UMa"):
@@ -63,17 +63,10 @@ def site_channels(
     """
     phy.config.seed = int(rng.integers(2**31))
 
-    def array(panel: Panel) -> Any:
-        polarisation = ("dual", "cross") if panel.polarisations == 2 else ("single", "V")
-        shape = panel.rows, panel.columns
-        return tr38901.AntennaArray(*shape, *polarisation, "omni", site.carrier_hz, *panel.spacing)
-
     def each(vector: Any) -> Any:
         return tf.constant(np.broadcast_to(vector, users.shape)[:, None], tf.float32)
 
-    channel = getattr(tr38901, model)(
-        site.carrier_hz, "low", array(site.ue_panel), array(site.bs_panel), "downlink"
-    )
+    channel = getattr(tr38901, model)(site.carrier_hz, "low", **_arrays(site))
     # Sionna divides by the distance along the ground.
     beneath = np.linalg.norm(users[:, :2], axis=1, keepdims=True) < 1e-3
     channel.set_topology(
@@ -89,11 +82,14 @@ def site_channels(
     return gains.numpy()[:, 0, :, 0, :, :, 0].sum(axis=-1), channel._scenario.los.numpy()[:, 0, 0]
 
 
-def _arrays(link: Link) -> dict[str, Any]:
-    def array(columns: int) -> Any:
-        return tr38901.AntennaArray(1, columns, "single", "V", "omni", link.carrier_hz)
+def _arrays(link: Link | Site) -> dict[str, Any]:
+    def array(panel: Panel) -> Any:
+        polarisation = ("dual", "cross") if panel.polarisations == 2 else ("single", "V")
+        shape = panel.rows, panel.columns
+        return tr38901.AntennaArray(*shape, *polarisation, "omni", link.carrier_hz, *panel.spacing)
 
-    return {"ut_array": array(1), "bs_array": array(link.antennas), "direction": "downlink"}
+    ue, bs = map(array, link.panels)
+    return {"ut_array": ue, "bs_array": bs, "direction": "downlink"}
 
 
 @cache

@@ -36,6 +36,7 @@ def sequences(
 
 @cache
 def _city(link: Link) -> tuple[Scenario, Scene, Tracer]:
-    scenario = Scenario(bs_panel=(1, link.antennas), carrier_hz=link.carrier_hz, rays=RAYS)
+    panel = link.panels.bs
+    scenario = Scenario(bs_panel=(panel.rows, panel.columns), carrier_hz=link.carrier_hz, rays=RAYS)
     scene = Scene(scenario.scene, scenario.carrier_hz)
     return scenario, scene, Tracer(scene, scenario)

@@ -8,6 +8,7 @@ import pytest
 
 from jchgen.data.dataset import concatenate
 from jchgen.data.records import read_records
+from jchgen.radio.panels import Panel
 from jchgen.simulate import cdl
 from jchgen.simulate.link import Link
 from jchgen.simulate.synthetic import Synthetic
@@ -82,6 +83,29 @@ def test_exported_sequences_repeat_and_train_through_grain(sionna_phy, jchgen_co
     small = "--point --network.hidden 4 --steps 2 --batch-size 2 --validations 0"
     jchgen_command("train", "--config", "forecast_meanflow", "--data", "one", *small.split())
     assert np.load("runs/forecast_meanflow/test.npz")["csi"].shape == (2, 40, 2, 3)
+
+
+def test_an_exported_panel_is_in_our_order(sionna_phy, jchgen_command):
+    flags = "--bs-panel 2 3 --bs-polarisations 2 --bs-spacing 0.01 2 --count 12 --frames 2"
+    jchgen_command("export", "cdl", "--models", "UMa", *flags.split(), "--out", "urban")
+    dataset = read_records(Path("urban"))
+    assert dataset.info.panel == Panel(2, 3, 2, (0.01, 2.0))
+    assert dataset.info.subcarriers_hz == tuple(Link().frequencies())
+    csi = dataset.arrays()["csi"].reshape(12, 2, 2, 3, 2, 16)
+    across_polarisations, columns, rows = (np.diff(csi, axis=axis).std() for axis in (2, 3, 4))
+    assert rows < 0.05 < 0.2 < min(across_polarisations, columns)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--bs-panel 2 2 --antennas 8", "Leave out --antennas"),
+        ("--bs-polarisations 2", "needs --bs-panel"),
+        ("--models traced --bs-spacing 1 1", "traced takes neither"),
+    ],
+)
+def test_a_panel_that_cannot_be_exported_is_refused(refusal, flags, message):
+    assert message in refusal("export", "cdl", *flags.split(), "--out", "out")
 
 
 def test_traced_users_keep_below_their_largest_doppler(rt, jchgen_command, monkeypatch):
