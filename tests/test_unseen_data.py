@@ -13,7 +13,7 @@ from jchgen import UserError
 from jchgen.data.dataset import Dataset, Timing, concatenate, gain_db, take
 from jchgen.data.npz import write_npz
 from jchgen.downstream.real_data import gather
-from jchgen.forecast.evaluation import scoring
+from jchgen.forecast.evaluation.sequences import unseen_sequences
 from jchgen.importers.opening import BUILT_IN_SITE, open_dataset
 from jchgen.site.evaluation.same_site import require_like_channels, require_same_settings
 from jchgen.site.runs import checked_index, load_runs, unseen_rows
@@ -150,8 +150,7 @@ def test_a_bs_that_faces_another_way_is_another_site(site):
 def scored(run, csi):
     """The windows that `evaluate` would score."""
     data, model = Dataset.in_memory("data", Timing(), {"csi": csi}), jchgen.load(run)
-    frames = model.config.history + model.config.horizon
-    return scoring._test_sequences([run], model, data, frames)
+    return unseen_sequences({run: model}, data).csi
 
 
 def frames(csi):

@@ -3,7 +3,7 @@
 import importlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 from annotated_types import Ge, Gt, Le, MinLen
@@ -36,6 +36,10 @@ class Arguments:
     """Sampler step counts to score each run at, if it has steps. Left out: as its config says."""
     snr_db: Annotated[tuple[Annotated[float, Ge(-60), Le(200)], ...], MinLen(1)] = (0.0, 10.0, 20.0)
     """For a forecast, the SNRs in dB of the noise that is added to the histories."""
+    history: Annotated[int, Ge(4), Le(256)] | None = None
+    """For a forecast, the frames that it is made from. None: the data's `past`, or the runs'."""
+    horizon: Count | None = None
+    """The frames to forecast. None: all after the data's `past`, or as the runs' configs say."""
     seed: Natural = 0
     """Seed of the draws and of the noise."""
     overwrite: bool = False
@@ -55,16 +59,18 @@ def run(arguments: list[str]) -> None:
 
     runs = list(dict.fromkeys(given.runs))
     task = read_header(locate(runs[0])).task
-    if task == "site" and peek("--snr-db", arguments):
-        raise UserError(f"{runs[0]} is a site run, so --snr-db does not apply. Leave it out.")
+    for name in ("--snr-db", "--history", "--horizon"):
+        if task == "site" and peek(name, arguments):
+            raise UserError(f"{runs[0]} is a site run, so {name} does not apply. Leave it out.")
     evaluation = importlib.import_module(f"jchgen.{task}.evaluation.scoring")
     layout = importlib.import_module(f"jchgen.report.{task}")
-    settings = {
+    settings: dict[str, Any] = {
         "draws": given.draws or evaluation.DEFAULT_DRAWS,
         "steps": sorted(set(given.steps)),
         "seed": given.seed,
-        **({"snrs_db": given.snr_db} if task == "forecast" else {}),
     }
+    if task == "forecast":
+        settings |= {"snrs_db": given.snr_db, "history": given.history, "horizon": given.horizon}
     check_report_folder(given.out, layout.PICTURES, given.overwrite)
     data = open_if_given(given.data, given.file, KINDS[task])
     with files.exclusive_file(given.out / METRICS_FILE, given.overwrite):

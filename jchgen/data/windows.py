@@ -33,8 +33,17 @@ def frame_sketches(
 class Windows:
     """Window w of recording r is row r × `per_recording` + w of `index`."""
 
-    def __init__(self, dataset: Dataset[Timing], frames: int, history: int | None = None) -> None:
-        """Without the `history`, as for a model that takes no zeros, no frame may be missing."""
+    def __init__(
+        self,
+        dataset: Dataset[Timing],
+        frames: int,
+        history: int | None = None,
+        start: int | None = None,
+    ) -> None:
+        """Without the `history`, as for a model that takes no zeros, no frame may be missing.
+
+        With a `start`, each recording has only the window that begins at that frame.
+        """
         measured: list[np.ndarray] = []
         self.index = self._recordings = Index(
             dataset.of_kind(Timing), lambda block, _: measured.append(block["csi"].any(axis=(2, 3)))
@@ -49,11 +58,14 @@ class Windows:
                 f"{frames} together. Give longer ones, or less --history or --horizon."
             )
         self._frames, self._stride = frames, math.ceil(frames / OVERLAP)
-        self.per_recording = (recorded - frames) // self._stride + 1
+        self._starts = np.arange(0, recorded - frames + 1, self._stride)
+        if start is not None:
+            self._starts = np.array([start])
+        self.per_recording = len(self._starts)
         if recorded > frames:
-            blocks = _WindowBlocks(self.index, frames, self._stride, self.per_recording)
+            blocks = _WindowBlocks(self.index, frames, self._starts)
             self.index = Index(replace(dataset, blocks=blocks))
-        filled = sliding_window_view(np.concatenate(measured), frames, axis=1)[:, :: self._stride]
+        filled = sliding_window_view(np.concatenate(measured), frames, axis=1)[:, self._starts]
         if history is None:
             usable = filled.all(axis=2)
         else:
@@ -99,19 +111,19 @@ class Windows:
         """Where in `_sketches` each window's are."""
         recording, window = np.divmod(rows[:, None], self.per_recording)
         count = self._frames - (self._recordings.row_shape[0] - self._sketches.shape[1])
-        return recording, window * self._stride + np.arange(count)
+        return recording, self._starts[window] + np.arange(count)
 
 
 class _WindowBlocks(Sequence[Columns]):
     """Cut as they are read, so that the overlap costs no memory."""
 
-    def __init__(self, recordings: Index, frames: int, stride: int, per_recording: int) -> None:
+    def __init__(self, recordings: Index, frames: int, starts: Rows) -> None:
         self._blocks = recordings.dataset.blocks
-        self._frames, self._stride, self._per_recording = frames, stride, per_recording
+        self._frames, self._starts = frames, starts
         size = max(BLOCK_BYTES * recordings.row_shape[0] // (recordings.row_bytes * frames), 1)
         self._parts = [
             (block, range(windows)[at : at + size])
-            for block, windows in enumerate(np.diff(recordings.starts) * per_recording)
+            for block, windows in enumerate(np.diff(recordings.starts) * len(starts))
             for at in range(0, windows, size)
         ]
 
@@ -120,6 +132,6 @@ class _WindowBlocks(Sequence[Columns]):
 
     def __getitem__(self, index: int) -> Columns:  # type: ignore[override]
         block, windows = self._parts[index]
-        recording, window = np.divmod(np.array(windows)[:, None], self._per_recording)
-        frames = window * self._stride + np.arange(self._frames)
+        recording, window = np.divmod(np.array(windows)[:, None], len(self._starts))
+        frames = self._starts[window] + np.arange(self._frames)
         return {name: column[recording, frames] for name, column in self._blocks[block].items()}

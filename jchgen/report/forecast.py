@@ -15,8 +15,11 @@ PICTURES = ("forecast", "latency")
 LEAST_GAIN = 0.02
 DRAWS_FOR_COVERAGE = 19  # fewer cannot span 90%
 HONEST = (0.85, 0.95)
+RECORDED = "This is a receiver's raw CSI, so each frame is scored up to its phase and timing."
 HEADINGS = {
     "nmse_db": "NMSE, dB ↓",
+    "sgcs": "SGCS ↑",
+    "rate": "Rate, bit/s/Hz ↑",
     "coverage90": "90% coverage",
     "crps": "CRPS ↓",
     "rate_crps": "Rate CRPS ↓",
@@ -28,12 +31,16 @@ def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
     metrics = {
         "settings": settings,
         "test_samples": evaluation.sequences,
+        "history": len(evaluation.example_history),
+        "horizon": len(results[0].example_truth),
+        "recorded": evaluation.recorded,
         "runs": _by_name(evaluation.runs),
         "baselines": _by_name(evaluation.baselines),
     }
     summary = (
         f"{evaluation.sequences:,} sequences with noise added to their histories, against "
-        f"{settings['draws']} draw(s) of each future. The baselines need no training."
+        f"{settings['draws']} draw(s) of each future. The baselines need no training. The rate is "
+        "that of a precoder made from the forecast; for hold, that is stale CSI."
     )
     snrs = sorted(results[0].scores, reverse=True)
     tables = [
@@ -45,7 +52,7 @@ def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
         (fan, by_frame), (reliability, by_snr) = errors.subplots(2, 2)
         _draw_fan(fan, evaluation, snrs[0])
         _draw_errors(by_frame, by_snr, results, snrs)
-        _draw_reliability(reliability, evaluation.runs, snrs[0])
+        _draw_reliability(reliability, results, snrs[0])
         speed = Figure(figsize=(8, 4), layout="constrained")
         points = [(each.latency_ms, each.scores[snrs[0]]["nmse_db"]) for each in results]
         draw_latency(ax := speed.subplots(), points, f"NMSE at {snrs[0]:g} dB")
@@ -57,6 +64,7 @@ def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
         Picture("latency", "Error against latency", "For all draws of one user, to NumPy.", speed),
     ]
     verdict = [_verdict(run, evaluation.baselines, snrs) for run in evaluation.runs]
+    verdict += [RECORDED] * evaluation.recorded
     return Report("CSI forecasts", verdict, summary, metrics, tables, pictures)
 
 
@@ -71,6 +79,11 @@ def _verdict(run: Result, baselines: list[Result], snrs: list[float]) -> str:
     unbeaten = [f"{snr:g}" for snr, sign in zip(snrs, signs, strict=True) if sign == min(signs)]
     where = f" at {' and '.join(unbeaten)} dB SNR" if len(set(signs)) > 1 else ""
     verdict = f"{against_baseline(run.name, min(signs))}{where}: NMSE {'; '.join(figures)}."
+    ours, stale = (each.scores[snrs[0]] for each in (run, baselines[0]))
+    verdict += (
+        f" At {snrs[0]:g} dB its precoder gives {ours['rate']:.2f} bit/s/Hz, against "
+        f"{stale['rate']:.2f} from stale CSI and {ours['perfect_rate']:.2f} from perfect CSI."
+    )
     if len(run.example) < DRAWS_FOR_COVERAGE:
         return verdict
     covered = [run.scores[snr]["coverage90"] for snr in snrs]
@@ -89,21 +102,22 @@ def _by_name(results: list[Result]) -> dict[str, Any]:
 
 
 def _draw_fan(ax: Axes, evaluation: Evaluation, snr: float) -> None:
-    history, draws = evaluation.example_history.real, evaluation.runs[0].example.real
-    frames = np.arange(len(evaluation.example_truth)) - len(history) + 1
-    fan = ax.plot(
-        frames[len(history) :], draws[:50].T, ".-", ms=2, color="C0", alpha=0.25, linewidth=1
+    run = evaluation.runs[0]
+    history, future = (
+        np.where(x, x.real, np.nan) for x in (evaluation.example_history, run.example_truth)
     )
-    truth = ax.plot(frames, evaluation.example_truth.real, color="k")
-    measured = ax.plot(frames[: len(history)], history, ".", color="C3")
-    labels = ["true", "measured", f"draws of {short(evaluation.runs[0].name)}"]
+    ahead = np.arange(len(future)) + 1
+    fan = ax.plot(ahead, run.example[:50].real.T, ".-", ms=2, color="C0", alpha=0.25, linewidth=1)
+    truth = ax.plot(ahead, future, ".-", color="k")
+    measured = ax.plot(np.arange(-len(history), 0) + 1, history, ".-", color="C3", linewidth=0.5)
+    labels = ["true", "measured", f"draws of {short(run.name)}"]
     ax.legend([truth[0], measured[0], fan[0]], labels)
     ax.set(title=f"One coefficient at {snr:g} dB", xlabel="frames ahead", ylabel="real part")
 
 
 def _draw_errors(by_frame: Axes, by_snr: Axes, results: list[Result], snrs: list[float]) -> None:
     for result in results:
-        errors = result.scores[snrs[0]]["per_frame"]["nmse_db"]
+        errors = np.array(result.scores[snrs[0]]["per_frame"]["nmse_db"], float)
         by_frame.plot(np.arange(len(errors)) + 1, errors, ".-")
         by_snr.plot(snrs, [result.scores[snr]["nmse_db"] for snr in snrs], ".-")
     by_frame.legend(by_frame.lines, [short(result.name) for result in results])
@@ -111,9 +125,9 @@ def _draw_errors(by_frame: Axes, by_snr: Axes, results: list[Result], snrs: list
     by_snr.set(title="Error over the horizon", xlabel="input SNR (dB)", ylabel="NMSE (dB)")
 
 
-def _draw_reliability(ax: Axes, runs: list[Result], snr: float) -> None:
+def _draw_reliability(ax: Axes, results: list[Result], snr: float) -> None:
     ax.plot([0, 1], [0, 1], "--", color="0.6")
-    for result in runs:
+    for number, result in enumerate(results):
         if curve := result.scores[snr].get("reliability"):
-            ax.plot(curve["nominal"], curve["covered"], ".-")
+            ax.plot(curve["nominal"], curve["covered"], ".-", color=f"C{number}")
     ax.set(title=f"Reliability at {snr:g} dB", xlabel="nominal coverage", ylabel="true coverage")

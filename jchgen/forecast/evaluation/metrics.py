@@ -1,66 +1,94 @@
-"""The prediction paper's metrics (eq. 13 to 16), at the data's own scale, in float64."""
+"""The prediction paper's metrics (eq. 13 to 16) and a precoder's, at the data's own scale."""
 
 from typing import Any
 
 import chex
 import numpy as np
-from jaxtyping import Complex, Float
+from jaxtyping import Bool, Complex, Float
 
 from jchgen.data.dataset import Columns
 
 LEVELS = np.arange(1, 10) / 10
 """The nominal coverages of the reliability diagram."""
+BY_SUBCARRIER = ("sgcs", "rate", "perfect_rate", "rate_crps")
 
 
 def per_frame(
     truth: Complex[np.ndarray, "n frames antennas subcarriers"],
     draws: Complex[np.ndarray, "n draws frames antennas subcarriers"],
     link_snr: Float[np.ndarray, " n"],
+    best_guess: Complex[np.ndarray, "n frames antennas subcarriers"] | None = None,
 ) -> Columns:
-    """Scores with a row per sequence and a column per frame, for `summarise`.
+    """Sums with a row per sequence and a column per frame, for `summarise`.
 
-    `link_snr` is γ of eq. 16, per unit of the data's power.
+    A zero in `truth` was not measured, and is not scored. `link_snr` is γ of eq. 16, per unit of
+    the data's power. Without a `best_guess`, the mean of the draws is that.
     """
     chex.assert_shape(draws, (len(truth), None, *truth.shape[1:]))  # or they would broadcast
-    truth, draws = truth.astype(np.complex128), np.moveaxis(draws, 1, -1).astype(np.complex128)
+    measured, truth = truth != 0, truth.astype(np.complex128)
+    draws = np.moveaxis(draws, 1, -1).astype(np.complex128) * measured[..., None]
+    guess = draws.mean(axis=-1) if best_guess is None else best_guess * measured.astype(float)
     y = np.stack([truth.real, truth.imag], axis=2)
     x = np.sort(np.stack([draws.real, draws.imag], axis=2))
-    true_rate, rates = (
-        np.log2(1 + np.einsum("n,nfa...->nf...", link_snr, abs(h) ** 2)) for h in (truth, draws)
-    )
+
+    def rate(gain: np.ndarray) -> np.ndarray:
+        return np.log2(1 + np.einsum("n,n...->n...", link_snr, gain))
+
+    true_gain, guessed_gain, drawn_gains = ((abs(h) ** 2).sum(2) for h in (truth, guess, draws))
+    # Of a maximum-ratio precoder that is made from the guess.
+    gain = _share(abs((guess.conj() * truth).sum(axis=2)) ** 2, guessed_gain)
     scores = {
-        "error": (abs(draws.mean(axis=-1) - truth) ** 2).mean(axis=(2, 3)),
-        "power": (abs(truth) ** 2).mean(axis=(2, 3)),
-        "crps": _crps(x, y).mean(axis=(2, 3, 4)),
-        "rate_crps": _crps(np.sort(rates), true_rate).mean(axis=2),
+        "values": measured.sum(axis=(2, 3)),
+        "subcarriers": measured.any(axis=2).sum(axis=2),
+        "error": (abs(guess - truth) ** 2).sum(axis=(2, 3)),
+        "power": true_gain.sum(axis=2),
+        "crps": _crps(x, y).mean(axis=2).sum(axis=(2, 3)),
+        "sgcs": _share(gain, true_gain).sum(axis=2),
+        "rate": rate(gain).sum(axis=2),
+        "perfect_rate": rate(true_gain).sum(axis=2),
+        "rate_crps": _crps(np.sort(rate(drawn_gains)), rate(true_gain)).sum(axis=2),
     }
     if (count := x.shape[-1]) > 1:
         # A calibrated ensemble scores its nominal level by the first, and less by the second.
-        coverages = [_covered(x, y, (count + 1) * (1 - level) / 2 - 1) for level in LEVELS]
-        scores["coverage"] = np.stack(coverages, axis=-1)
-        scores["coverage90_linear"] = _covered(x, y, (count - 1) * 0.05)
+        places = (count + 1) * (1 - LEVELS) / 2 - 1
+        scores["coverage"] = np.stack([_covered(x, y, measured, at) for at in places], axis=-1)
+        scores["coverage90_linear"] = _covered(x, y, measured, (count - 1) * 0.05)
     return scores
 
 
 def summarise(scores: Columns) -> dict[str, Any]:
-    """Averages over the horizon, and under "per_frame" each frame's own."""
-    frames = {name: values.mean(axis=0) for name, values in scores.items()}
-    frames["nmse"] = frames.pop("error") / frames.pop("power")
+    """Averages over the horizon, and under "per_frame" each frame's own: None if never measured."""
+    scored = scores["values"].any(axis=0)
+    sums = {name: column.sum(axis=0)[scored] for name, column in scores.items()}
+    values, subcarriers = sums.pop("values"), sums.pop("subcarriers")
+    frames = {"nmse": sums.pop("error") / sums.pop("power")}
+    for name, total in sums.items():
+        frames[name] = (total.T / (subcarriers if name in BY_SUBCARRIER else values)).T
     reliability = frames.pop("coverage", None)
     if reliability is not None:
         frames["coverage90"] = reliability[:, -1]
 
     def in_db(figures: dict[str, Any]) -> dict[str, Any]:
-        figures = {"nmse_db": 10 * np.log10(figures.pop("nmse") + 1e-30), **figures}
-        return {name: value.tolist() for name, value in figures.items()}
+        return {"nmse_db": 10 * np.log10(figures.pop("nmse") + 1e-30), **figures}
 
-    summary = in_db({name: values.mean() for name, values in frames.items()})
+    summary = in_db({name: figures.mean() for name, figures in frames.items()})
+    summary = {name: float(figure) for name, figure in summary.items()}
     if reliability is not None:
         summary["reliability"] = {
             "nominal": LEVELS.tolist(),
             "covered": reliability.mean(0).tolist(),
         }
-    return summary | {"per_frame": in_db(frames)}
+    by_frame = {
+        name: np.where(scored, figures[scored.cumsum() - 1], np.array(None)).tolist()
+        for name, figures in in_db(frames).items()
+    }
+    return summary | {"per_frame": by_frame}
+
+
+def _share(
+    part: Float[np.ndarray, "*shape"], whole: Float[np.ndarray, "*shape"]
+) -> Float[np.ndarray, "*shape"]:
+    return part / np.where(whole, whole, 1)
 
 
 def _crps(
@@ -75,12 +103,13 @@ def _crps(
 def _covered(
     ordered: Float[np.ndarray, "n frames 2 antennas subcarriers draws"],
     y: Float[np.ndarray, "n frames 2 antennas subcarriers"],
+    measured: Bool[np.ndarray, "n frames antennas subcarriers"],
     place: float,
 ) -> Float[np.ndarray, "n frames"]:
-    """The share of `y` within the draws at the fractional index `place` from either end."""
+    """How many values lie within the draws at the fractional index `place` from either end."""
     index, fraction = int(max(place, 0)), max(place, 0) % 1
     low = ordered[..., index] + fraction * (ordered[..., index + 1] - ordered[..., index])
     high = ordered[..., -1 - index] + fraction * (
         ordered[..., -2 - index] - ordered[..., -1 - index]
     )
-    return ((low <= y) & (y <= high)).mean(axis=(2, 3, 4))
+    return (((low <= y) & (y <= high)).mean(axis=2) * measured).sum(axis=(2, 3))

@@ -1,35 +1,37 @@
-"""Score predictors and both baselines on the same noisy histories."""
+"""Score predictors and the baselines on the same noisy histories."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Complex, Float
 
 from jchgen.base.console import note, progress
-from jchgen.base.errors import UserError
 from jchgen.data.dataset import Dataset, Timing, concatenate
-from jchgen.data.npz import read_arrays
-from jchgen.data.windows import Windows, frame_sketches
 from jchgen.forecast.evaluation import baselines, metrics
+from jchgen.forecast.evaluation.alignment import aligned, turned_to_match
+from jchgen.forecast.evaluation.sequences import Sequences, unseen_sequences
 from jchgen.forecast.model import ForecastModel, History
 from jchgen.forecast.noise import with_noise
-from jchgen.importers.opening import open_dataset
-from jchgen.training.run_files import SEEN_FILE, SPLIT_FILE, TEST_FILE, locate
-from jchgen.training.run_folder import read_header
+from jchgen.training.run_files import locate
 from jchgen.training.scoring import latency_ms, variants
 
 DEFAULT_DRAWS = 30
-MOST_TEST_VALUES = 2**25
-MADE_TEST_SEQUENCES = 100
 CHUNK_VALUES = 2**21
+MEANS_TRIED = 8
 
-Predict = Callable[[History, int], np.ndarray]
-"""From histories, and the row number of the first, to draws."""
+
+class Forecast(NamedTuple):
+    draws: Complex[np.ndarray, "n draws horizon antennas subcarriers"]
+    best_guess: History
+
+
+Predict = Callable[[float, slice], Forecast]
+"""For these rows of the histories at this SNR."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Result:
     scores: dict[float, dict[str, Any]]
     """By the input's SNR in dB."""
     example: Complex[np.ndarray, "draws horizon"]
-    """The first coefficient of the first sequence, at the highest SNR."""
+    """One coefficient of the first sequence, at the highest SNR."""
+    example_truth: Complex[np.ndarray, " horizon"]
     errors: dict[float, Float[np.ndarray, " sequences"]]
     """Squared, by SNR."""
     latency_ms: float
@@ -48,8 +51,9 @@ class Result:
 @dataclass(frozen=True)
 class Evaluation:
     sequences: int
+    recorded: bool
+    """Whether the scores are up to each frame's phase and timing."""
     example_history: Complex[np.ndarray, " history"]
-    example_truth: Complex[np.ndarray, " frames"]
     runs: list[Result]
     baselines: list[Result]
 
@@ -62,139 +66,119 @@ def evaluate(
     draws: int,
     steps: Sequence[int],
     seed: int,
+    history: int | None = None,
+    horizon: int | None = None,
 ) -> Evaluation:
     """Score on `data`; or else on the first run's test split, or on fresh simulated sequences."""
-    folders = [locate(run) for run in runs]
-    models = [ForecastModel.load(folder) for folder in folders]
-    ways = variants({run: m.takes_steps for run, m in zip(runs, models, strict=True)}, steps)
-    history = max(model.config.history for model in models)
-    horizon = min(model.config.horizon for model in models)
-    sequences = _test_sequences(folders, models[0], data, history + horizon)
-    past, future = np.split(sequences, [history], axis=1)
-    for run, model in zip(runs, models, strict=True):
-        model.usable(f"The test data of {run}", past[:1])
-    noisy = {
-        snr: np.asarray(with_noise(jax.random.key(seed), past, (snr, snr)))
-        for snr in sorted(snrs_db)
-    }
-    power = (abs(past.astype(np.complex128)) ** 2).mean(axis=(1, 2, 3))
-    rows = max(CHUNK_VALUES // (draws * future[0].size), 1)
-
-    def score(name: str, predict: Predict) -> Result:
-        scores, errors = {}, {}
-        with progress(name, len(noisy) * len(past)) as bar:
-            for number, (snr, histories) in enumerate(noisy.items()):
-                parts = []
-                for first in range(0, len(past), rows):
-                    chunk = np.s_[first : first + rows]
-                    drawn = predict(histories[chunk], first)
-                    parts.append(
-                        metrics.per_frame(future[chunk], drawn, 10 ** (snr / 10) / power[chunk])
-                    )
-                    if first == 0:
-                        example = drawn[0, :, :, 0, 0]
-                    bar.reach(number * len(past) + first + len(drawn))
-                joined = concatenate(parts)
-                scores[snr], errors[snr] = metrics.summarise(joined), joined["error"].mean(axis=1)
-        return Result(name, scores, example, errors, latency_ms(lambda: predict(histories[:1], 0)))
+    models = {run: ForecastModel.load(locate(run)) for run in runs}
+    ways = variants({run: model.takes_steps for run, model in models.items()}, steps)
+    test = unseen_sequences({locate(x): m for x, m in models.items()}, data, history, horizon)
+    trial = _Trial(test, bool(test.link.recorded), snrs_db, draws, seed)
+    for run, model in models.items():
+        model.usable(f"The test data of {run}", trial.past[:1])
 
     results = []
-    for run, model in zip(runs, models, strict=True):
+    for run, model in models.items():
         for name, count in ways[run]:
             too_fast: set[int] = set()
-            results.append(
-                score(name, partial(_draws, model, draws, horizon, count, seed, too_fast))
-            )
+            results.append(trial.score(name, partial(trial.by_model, model, count, too_fast)))
             if too_fast:
                 note(f"{len(too_fast):,} sequences are beyond the Doppler band of {run}.")
-    simple = {"hold": baselines.hold, "wiener": baselines.wiener}
-    references = [score(name, partial(_one_draw, rule, horizon)) for name, rule in simple.items()]
-    example_history = noisy[max(noisy)][0, :, 0, 0]
-    return Evaluation(len(past), example_history, sequences[0, :, 0, 0], results, references)
+    lengths = {snr: trial.best_mean(snr) for snr in trial.noisy}
+    simple: dict[str, Predict] = {
+        "hold": partial(trial.by_rule, baselines.hold),
+        "mean": lambda snr, rows: trial.by_mean(lengths[snr], snr, rows),
+        "autoregressive": partial(trial.by_rule, baselines.autoregressive),
+        "wiener": trial.by_wiener,
+    }
+    references = {name: trial.score(name, predict) for name, predict in simple.items()}
+    for snr, frames in lengths.items():
+        references["mean"].scores[snr]["frames"] = frames
+    example = trial.steady(max(trial.noisy), np.s_[:1])[trial.shown]
+    return Evaluation(len(test.csi), trial.recorded, example, results, list(references.values()))
 
 
-def _draws(
-    model: ForecastModel,
-    draws: int,
-    horizon: int,
-    steps: int | None,
-    seed: int,
-    too_fast: set[int],
-    history: History,
-    first: int,
-) -> np.ndarray:
-    recent = history[:, -model.config.history :]
-    future, flagged = model.predict_and_flag(recent, draws, horizon, steps, seed, first)
-    too_fast.update(first + np.flatnonzero(flagged))
-    return future
+class _Trial:
+    """The histories at each SNR, the ways to forecast from them, and the score of one such way."""
 
+    def __init__(
+        self, test: Sequences, recorded: bool, snrs_db: Sequence[float], draws: int, seed: int
+    ) -> None:
+        self.recorded, self._test, self._draws, self._seed = recorded, test, draws, seed
+        self.past, self._future = np.split(test.csi, [test.history], axis=1)
+        self._horizon, self._times = self._future.shape[1], test.times_in_frames()
+        self.noisy = {
+            snr: np.asarray(with_noise(jax.random.key(seed), self.past, (snr, snr)))
+            for snr in sorted(snrs_db)
+        }
+        energy = (abs(self.past).astype(np.float64) ** 2).sum(axis=(1, 2, 3))
+        self._power = energy / np.count_nonzero(self.past, axis=(1, 2, 3))
+        rows = max(CHUNK_VALUES // (draws * self._future[0].size), 1)
+        self._chunks = [np.s_[at : at + rows] for at in range(0, len(self.past), rows)]
+        most_measured = np.count_nonzero(test.csi[0], axis=0).argmax()
+        self.shown: Any = np.s_[0, ..., *np.unravel_index(most_measured, test.csi.shape[2:])]
 
-def _one_draw(
-    rule: Callable[[History, int], History], horizon: int, history: History, _: int
-) -> np.ndarray:
-    return rule(history, horizon)[:, None]
+    def score(self, name: str, predict: Predict) -> Result:
+        scores, errors, count = {}, {}, len(self.past)
+        with progress(name, len(self.noisy) * count) as bar:
+            for number, snr in enumerate(self.noisy):
+                parts = []
+                for rows in self._chunks:
+                    draws, guess = predict(snr, rows)
+                    truth, link_snr = self._truth(rows, guess), 10 ** (snr / 10) / self._power[rows]
+                    parts.append(metrics.per_frame(truth, draws, link_snr, guess))
+                    if not rows.start:
+                        examples = draws[self.shown], truth[self.shown]
+                    bar.reach(number * count + rows.start + len(draws))
+                joined = concatenate(parts)
+                scores[snr], errors[snr] = metrics.summarise(joined), joined["error"].mean(axis=1)
+        return Result(name, scores, *examples, errors, latency_ms(lambda: predict(snr, np.s_[0:1])))
 
-
-def _test_sequences(
-    folders: list[Path], first_model: ForecastModel, data: Dataset[Timing] | None, frames: int
-) -> History:
-    trained_on = [read_header(folder).data.get("fingerprint") for folder in folders]
-    if data is None and trained_on[0] is None:
-        return first_model.config.synthetic.held_out("test", MADE_TEST_SEQUENCES, frames)
-    windows = _held_out(folders, trained_on, 0, frames) if data is None else Windows(data, frames)
-    source = trained_on[0] if data is None else windows.fingerprint
-    if data is not None and source in trained_on:
-        number = trained_on.index(source)
-        note(f"{folders[number]} trained on {data.name}, so only its test split is scored.")
-        windows = _held_out(folders, trained_on, number, frames)
-
-    index = windows.index
-    rows = np.flatnonzero(windows.usable)
-    if not len(rows):
-        raise UserError(f"Every window of {index.dataset.name} has a frame of zeros.")
-    for folder, fingerprint in zip(folders, trained_on, strict=True):
-        seen = _seen(folder, windows, fingerprint not in (None, source))[rows]
-        if seen.all():
-            raise UserError(
-                f"Every window of {index.dataset.name} has frames that {folder} trained on or was "
-                "validated on. Give other sequences with --data."
-            )
-        if seen.any():
-            note(f"Left out {seen.sum():,} windows of {index.dataset.name} that {folder} has seen.")
-        rows = rows[~seen]
-    if len(rows) > (most := max(MOST_TEST_VALUES // np.prod(index.row_shape), 1)):
-        note(f"Scoring a random {most:,} of {len(rows):,} windows.")
-        rows = np.random.default_rng(0).choice(rows, most, replace=False)
-    return index.load(rows)["csi"]
-
-
-def _seen(run: Path, windows: Windows, of_other_data: bool) -> Bool[np.ndarray, " windows"]:
-    if (run / SEEN_FILE).exists():
-        known = read_arrays(run / SEEN_FILE, ["frames"])["frames"]
-        return windows.known_pairs(known).sum(axis=1) > 0
-    if of_other_data:
-        # Before format 4 a run kept only its test split. Data that holds some of that is its own.
-        test = frame_sketches(read_arrays(run / TEST_FILE, ["csi"])["csi"]).reshape(-1, 8)
-        if (held_out := windows.known_pairs(test)).any():
-            return (~held_out).sum(axis=1) > 0
-        note(
-            f"{run} is from an earlier jchgen, and cannot tell whether it trained on these "
-            "sequences. Run its `jchgen train` command again, which only adds that record."
+    def steady(self, snr: float, rows: slice) -> History:
+        """The histories as the baselines get them."""
+        history = self.noisy[snr][rows]
+        return (
+            turned_to_match(history, self._test.link.subcarriers_hz) if self.recorded else history
         )
-    return np.zeros(len(windows.index.usable), bool)
 
+    def by_model(
+        self, model: ForecastModel, steps: int | None, too_fast: set[int], snr: float, rows: slice
+    ) -> Forecast:
+        recent = self.noisy[snr][rows, -model.config.history :]
+        draws, flagged = model.predict_and_flag(
+            recent, self._draws, self._horizon, steps, self._seed, rows.start
+        )
+        too_fast.update(rows.start + np.flatnonzero(flagged))
+        return Forecast(draws, draws.mean(axis=1, dtype=np.complex128))
 
-def _held_out(
-    folders: list[Path], trained_on: list[str | None], source: int, frames: int
-) -> Windows:
-    """The test split of one run, if it is that of every run that trained on the same data."""
-    tests = [
-        read_arrays(folder / SPLIT_FILE, ["test"])["test"]
-        for folder, data in zip(folders, trained_on, strict=True)
-        if data == trained_on[source]
-    ]
-    if not tests[0].size:
-        raise UserError(f"{folders[source]} held out no sequences. Give other ones with --data.")
-    if any(set(test) != set(tests[0]) for test in tests):
-        raise UserError("These runs split one dataset differently. Give new sequences with --data.")
-    return Windows(open_dataset(folders[source] / TEST_FILE), frames)
+    def by_rule(self, rule: Callable[[History, int], History], snr: float, rows: slice) -> Forecast:
+        guess = rule(self.steady(snr, rows), self._horizon)
+        return Forecast(guess[:, None], guess)
+
+    def by_mean(self, frames: int, snr: float, rows: slice) -> Forecast:
+        return self.by_rule(partial(baselines.mean, frames=frames), snr, rows)
+
+    def by_wiener(self, snr: float, rows: slice) -> Forecast:
+        draws, guesses = [], []
+        posteriors = baselines.posteriors(self.steady(snr, rows), self._times[rows])
+        for row, posterior in enumerate(posteriors, rows.start):
+            rng = np.random.default_rng((self._seed, row))
+            draws.append(posterior.draws(rng, self._draws, self._power[row] * 10 ** (-snr / 10)))
+            guesses.append(posterior.best_guess())
+        return Forecast(np.array(draws), np.array(guesses))
+
+    def best_mean(self, snr: float) -> int:
+        """How many frames to average, chosen with hindsight."""
+        lengths = np.unique(np.geomspace(2, self._test.history, MEANS_TRIED).round().astype(int))
+        errors = np.zeros(len(lengths))
+        for rows in self._chunks:
+            history = self.steady(snr, rows)
+            for number, frames in enumerate(lengths):
+                guess = baselines.mean(history, self._horizon, frames)
+                truth = self._truth(rows, guess)
+                errors[number] += (abs(guess - truth).astype(float)[truth != 0] ** 2).sum()
+        return int(lengths[errors.argmin()])
+
+    def _truth(self, rows: slice, guess: History) -> History:
+        future = self._future[rows]
+        return aligned(future, guess, self._test.link.subcarriers_hz) if self.recorded else future

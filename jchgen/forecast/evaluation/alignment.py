@@ -1,0 +1,39 @@
+"""Raw CSI, in which each frame has a phase and a timing that nobody can forecast."""
+
+import math
+
+import numpy as np
+from jaxtyping import Complex
+
+from jchgen.radio.subcarriers import Subcarriers
+
+Frames = Complex[np.ndarray, "n frames antennas subcarriers"]
+
+# Timings are tried this many to a delay tap, and then at these offsets around the best.
+COARSE_PER_TAP = 4
+FINE = np.linspace(-1, 1, 33)
+MOST_TAPS_PER_SUBCARRIER = 8
+
+
+def aligned(frames: Frames, target: Frames, subcarriers_hz: Subcarriers | None) -> Frames:
+    """Each of `frames`, at the phase and timing that bring it closest to its `target`."""
+    steps = np.array(subcarriers_hz or range(frames.shape[-1]), float)
+    steps /= np.median(np.diff(steps)) if len(steps) > 1 else np.inf
+    taps = min(math.ceil(np.ptp(steps)) + 1, MOST_TAPS_PER_SUBCARRIER * len(steps))
+    timings = np.fft.fftfreq(COARSE_PER_TAP * taps)
+    products = (frames.conj() * target.astype(np.complex128)).sum(axis=2)
+    turn = np.ones_like(products)
+    for tried in (timings, FINE / len(timings)):
+        tones = np.exp(2j * np.pi * np.outer(tried, steps))
+        turn *= tones[abs((products * turn.conj()) @ tones.conj().T).argmax(axis=-1)]
+    turn *= np.exp(1j * np.angle((products * turn.conj()).sum(axis=-1, keepdims=True)))
+    return (frames * turn[:, :, None]).astype(frames.dtype)
+
+
+def turned_to_match(history: Frames, subcarriers_hz: Subcarriers | None) -> Frames:
+    """Each frame aligned with what was measured next, so that all have the last one's phase."""
+    turned, later = history.copy(), history[:, -1:]
+    for at in reversed(range(history.shape[1] - 1)):
+        turned[:, [at]] = frame = aligned(history[:, [at]], later, subcarriers_hz)
+        later = np.where(frame != 0, frame, later)
+    return turned

@@ -1,0 +1,47 @@
+"""Which frames `evaluate` scores, and how it scores a receiver's raw CSI."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jchgen
+from jchgen import UserError
+from jchgen.data.dataset import Dataset, Timing
+from jchgen.forecast.evaluation.sequences import unseen_sequences
+from jchgen.training.run_files import PRETRAINED
+
+NUMBERED = np.arange(1, 51, dtype=np.complex64).reshape(1, 50, 1, 1)
+
+
+def chosen(past, **sizes):
+    data = Dataset.in_memory("data", Timing(past=past), {"csi": NUMBERED})
+    test = unseen_sequences({PRETRAINED: jchgen.load("pretrained")}, data, **sizes)
+    return test.csi.real[:, [0, test.history - 1, -1], 0, 0].tolist()
+
+
+def test_the_flags_and_the_key_past_choose_the_frames():
+    assert chosen(None) == [[1, 30, 40], [11, 40, 50]]
+    assert chosen(None, history=36, horizon=2) == [[1, 36, 38], [11, 46, 48]]
+    assert chosen(42) == [[1, 42, 50]]
+    assert chosen(42, history=10, horizon=3) == [[33, 42, 45]]
+    for past, sizes in ((42, {"history": 43}), (42, {"horizon": 9}), (50, {})):
+        with pytest.raises(UserError, match=f"50 frames, of which its key `past` makes {past}"):
+            chosen(past, **sizes)
+
+
+def test_a_still_receiver_is_scored_up_to_each_frames_phase_and_timing(jchgen_command):
+    rng = np.random.default_rng(0)
+    phase, timing = rng.uniform(-0.5, 0.5, (2, 2, 40, 1, 1))
+    still = rng.normal(size=(2, 1, 16, 16, 2)) @ [1, 1j]
+    csi = still * np.exp(2j * np.pi * (phase + timing * np.arange(16) / 16))
+    np.savez("raw.npz", csi=csi, recorded=True)
+    jchgen_command("evaluate", "pretrained", "--data", "raw.npz", "--snr-db", 20, "--out", "report")
+    report = json.loads(Path("report/metrics.json").read_text())
+    hold, mean = (report["baselines"][name]["20 dB"] for name in ("hold", "mean"))
+    assert report["recorded"]
+    assert hold["nmse_db"] == pytest.approx(-20, abs=0.5)
+    assert mean["frames"] == 30
+    assert mean["nmse_db"] == pytest.approx(-20 - 10 * np.log10(30), abs=0.7)
+    assert hold["rate"] < mean["rate"] < mean["perfect_rate"]
