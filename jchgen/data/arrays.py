@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from jchgen.base.errors import UserError, reading
-from jchgen.data.readers import hdf5, matlab, npy
+from jchgen.data.readers import hdf5, matlab, npy, wifi
 from jchgen.data.readers.stored_array import StoredArray
 
 READERS: dict[str, tuple[str, Callable[[Path], Iterator[StoredArray]]]] = {
@@ -13,6 +13,8 @@ READERS: dict[str, tuple[str, Callable[[Path], Iterator[StoredArray]]]] = {
     ".mat": ("a MATLAB file", matlab.read_mat),
     ".h5": ("an HDF5 file", hdf5.read_hdf5),
     ".hdf5": ("an HDF5 file", hdf5.read_hdf5),
+    ".dat": ("a Wi-Fi capture", wifi.read_dat),
+    ".pcap": ("a Wi-Fi capture", wifi.read_pcap),
 }
 
 Arrays = dict[str, StoredArray]

@@ -243,7 +243,8 @@ def as_times(what: str, values: Any, rows: int, frames: int) -> Float[np.ndarray
         raise UserError(f"{what} must be real numbers in seconds, not {given.dtype}.")
     if given.shape not in ((rows, frames), (frames,), (1, frames), (frames, 1)):
         raise UserError(
-            f"{what} has shape {given.shape}; expected a time for each frame: ({rows}, {frames})."
+            f"{what} has shape {given.shape}; expected a time for each frame: ({rows}, {frames}). "
+            "Check that the CSI's axes are [N, frames, antennas, subcarriers]."
         )
     times = given.reshape(-1, frames).astype(np.float64)
     require_finite(what, times)

@@ -20,13 +20,16 @@ def require_time_along_frames(
     what: str, csi: Complex[np.ndarray, "n frames antennas subcarriers"], remedy: str
 ) -> None:
     """Refuse rows that are packets, such as [packet, tone, rx, tx]. Unclear CSI passes."""
-    probed = csi[:PROBED_ROWS, :PROBED_FRAMES]
+    # Null tones would be frames of zeros in every row, and lost packets rows of zeros.
+    measured = csi[:PROBED_ROWS].any(axis=(2, 3))
+    in_use = np.flatnonzero(measured.any(axis=0))[:PROBED_FRAMES]
+    probed = csi[np.ix_(np.flatnonzero(measured[:, in_use].all(axis=1)), in_use)]
     rows, frames = probed.shape[:2]
     longest = min(rows - FEWEST_PAIRS, frames // 3)
     lags = [lag for lag in (1, 2, 4, 7, 10) if lag <= longest]
     if not lags:
         return
-    probed = probed.reshape(rows, frames, -1)
+    probed = probed[:, :, probed.any(axis=(0, 1))]
     # An odd stride, which does not stay on one subcarrier.
     probed = probed[..., :: probed.shape[-1] // PROBED_ENTRIES | 1].astype(np.complex128)
     if not (norms := np.linalg.norm(probed, axis=-1, keepdims=True)).all():

@@ -168,7 +168,7 @@ def _open_positions(path: Path, variable: str | None) -> Positions:
         dataset = read_records(path).of_kind(Site)
         rows = np.concatenate([block["positions"].copy() for block in dataset.blocks])
         values, in_metres = rows[:: dataset.draws], True
-    elif path.suffix.lower() in READERS:
+    elif path.suffix.lower() in READERS.keys() - {".dat"}:  # which is then a table
         positions = positions_within(str(path), open_arrays(path), variable)
         return replace(positions, in_metres=_is_ours(path))
     else:
