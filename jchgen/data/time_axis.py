@@ -1,4 +1,4 @@
-"""Notice CSI whose time runs along its rows, so that what seem to be frames are not."""
+"""Notice CSI whose time runs along another axis, so that what seem to be frames are not."""
 
 import numpy as np
 from jaxtyping import Complex, Float, Inexact
@@ -14,6 +14,8 @@ MOST = 0.6
 MOST_STREAMS = 4
 # The distance of two frames that have three quarters of their power in common.
 ALIKE = 0.25
+FEWEST_PACKETS = 24
+STEADY_DB = 1.0
 
 
 def require_time_along_frames(
@@ -41,6 +43,31 @@ def require_time_along_frames(
         raise UserError(
             f"{what} is read as sequences of {csi.shape[1]} frames, but time runs along its first "
             f"axis: each row goes on from the one before, as in [packet, tone, rx, tx]. {remedy}"
+        )
+
+
+def require_time_not_last(
+    what: str, csi: Complex[np.ndarray, "frames antennas subcarriers"], remedy: str
+) -> None:
+    """Refuse a receiver's packets along the last axis. Only their random phases tell them apart.
+
+    Subcarriers that keep their gains and their pattern have one path, and a steady step in phase.
+    """
+    slices = csi.reshape(-1, csi.shape[-1]).T
+    slices = slices[slices.any(axis=1)][: 4 * FEWEST_PACKETS].astype(np.complex128)
+    slices = slices[:, slices.any(axis=0)]
+    if min(slices.shape) < FEWEST_PACKETS:
+        return
+    gains_db = 20 * np.log10(np.linalg.norm(slices, axis=1))
+    patterns = abs(slices) - abs(slices).mean(axis=1, keepdims=True)
+    repeated = (patterns[1:] * patterns[:-1]).sum() > (1 - ALIKE) * (patterns**2).sum()
+    steps = np.angle((slices[1:] * slices[:-1].conj()).sum(axis=1))
+    # Four times the step, which a pilot's symbols leave as it is.
+    random = max(abs(np.exp(1j * n * steps).mean()) for n in (1, 4)) < 0.4
+    if repeated and random and np.median(abs(np.diff(gains_db))) < STEADY_DB:
+        raise UserError(
+            f"{what} is read as {csi.shape[-1]} subcarriers, but time runs along that axis: it "
+            f"repeats one channel at random phases, as a receiver's packets do. {remedy}"
         )
 
 

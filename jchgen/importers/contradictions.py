@@ -9,13 +9,20 @@ import numpy as np
 from jaxtyping import Complex
 
 from jchgen.base.errors import UserError
-from jchgen.data.time_axis import FEWEST_PAIRS, PROBED_ROWS, require_time_along_frames
+from jchgen.data.dataset import Timing
+from jchgen.data.time_axis import (
+    FEWEST_PAIRS,
+    PROBED_ROWS,
+    require_time_along_frames,
+    require_time_not_last,
+)
 from jchgen.importers.degrees import IN_METRES, share_one_spot
 from jchgen.importers.named_array import NamedArray
 from jchgen.importers.positions import Positions
 from jchgen.importers.questions import Vectors, arrangements, on_grid, only, panels_of, probe
 from jchgen.radio.antenna_order import NAMED_ORDERS
 from jchgen.radio.panels import Panel, Site
+from jchgen.radio.subcarriers import MAX_SUBCARRIERS
 
 IF_RIGHT = "If it is right as it is, add --as-given."
 # Below this, a wave's phase step between antennas cannot wrap, even with noise.
@@ -23,17 +30,21 @@ CLOSE_SPACING = 0.25
 LIGHT_M_PER_S = 299_792_458
 
 
-def check_sequences(signal: NamedArray) -> None:
-    if len(signal.slabs[0]) <= FEWEST_PAIRS:  # spares reading one long recording twice
+def check_sequences(signal: NamedArray, link: Timing) -> None:
+    # Spares reading one long recording twice.
+    if len(signal.slabs[0]) <= FEWEST_PAIRS and signal.size("frame") > MAX_SUBCARRIERS:
         return
     first = signal.picking(draw=0).read(
         signal.slabs[0][:PROBED_ROWS], "frame", "ue", "bs", "subcarrier"
     )
     if np.isfinite(first).all():
+        csi = first.reshape(*first.shape[:2], -1, first.shape[-1])
         remedy = f"Name its axes: for that layout, --axes frame subcarrier ue bs. {IF_RIGHT}"
-        require_time_along_frames(
-            str(signal), first.reshape(*first.shape[:2], -1, first.shape[-1]), remedy
-        )
+        require_time_along_frames(str(signal), csi, remedy)
+        if not link.subcarriers_hz:
+            axes = "user " * (len(signal.axes) > 3) + "bs subcarrier frame"
+            remedy = f"Name its axes, such as --axes {axes}. {IF_RIGHT}"
+            require_time_not_last(str(signal), csi[0], remedy)
 
 
 def check_positions(signal: NamedArray, positions: Positions, site: Site) -> None:

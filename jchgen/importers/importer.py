@@ -82,11 +82,12 @@ def import_arrays(
                 f"{flag(misplaced[0])} is for a site, and {signal} is read as sequences."
             )
         signal = _picked(signal.checked(), flags, ("transmitter", "time"), rank=False)
-        shared: Site | Timing = info.timing(signal)
+        link = info.timing(signal)
+        shared: Site | Timing = link
         times_s = info.times_s(signal)
         reads = [partial(_sequences, signal, times_s, users) for users in signal.slabs]
         if not flags.as_given:
-            contradictions.check_sequences(signal)
+            contradictions.check_sequences(signal, link)
     else:
         if positions is None:
             positions = _own_positions(where, arrays, flags, layout, signal)

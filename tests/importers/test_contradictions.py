@@ -172,6 +172,22 @@ def test_packets_are_not_forecast_along_their_tones(refusal, doppler):
     np.testing.assert_array_equal(csi[0], packets.reshape(200, 30, 6).swapaxes(1, 2))
 
 
+def test_null_tones_and_lost_packets_do_not_hide_the_packets():
+    packets = raw(recording(0.003))
+    packets[5] = packets[:, :4] = packets[:, 15] = packets[:, :, 2] = 0
+    with pytest.raises(UserError, match="time runs along its first axis"):
+        jchgen.from_arrays(packets)
+
+
+@pytest.mark.parametrize("doppler", [0, 0.003, 0.02])
+def test_packets_along_the_last_axis_are_no_subcarriers(doppler):
+    csi = raw(recording(doppler)).reshape(200, 30, 6).swapaxes(1, 2).astype("c8")
+    with pytest.raises(UserError, match=r"200 subcarriers, but time.*--axes bs subcarrier frame"):
+        jchgen.from_arrays(last := csi.transpose(1, 2, 0))
+    read = jchgen.from_arrays(last, axes="bs subcarrier frame")
+    np.testing.assert_array_equal(read.arrays()["csi"][0], csi)
+
+
 @pytest.mark.parametrize("snr_db", [5, 20, 60])
 def test_one_history_may_come_with_many_draws_of_noise(snr_db):
     csi = noisy(
