@@ -23,7 +23,7 @@ def require_time_along_frames(
 ) -> None:
     """Refuse rows that are packets, such as [packet, tone, rx, tx]. Unclear CSI passes."""
     # Null tones would be frames of zeros in every row, and lost packets rows of zeros.
-    measured = csi[:PROBED_ROWS].any(axis=(2, 3))
+    measured = np.count_nonzero(csi[:PROBED_ROWS], axis=(2, 3)) > 0
     in_use = np.flatnonzero(measured.any(axis=0))[:PROBED_FRAMES]
     probed = csi[np.ix_(np.flatnonzero(measured[:, in_use].all(axis=1)), in_use)]
     rows, frames = probed.shape[:2]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float
@@ -44,7 +45,7 @@ class Windows:
 
         With a `start`, each recording has only the window that begins at that frame.
         """
-        measured: list[np.ndarray] = []
+        measured: list[Any] = []
         self.index = self._recordings = Index(
             dataset.of_kind(Timing), lambda block, _: measured.append(block["csi"].any(axis=(2, 3)))
         )
@@ -99,7 +100,7 @@ class Windows:
         """Whether two measured frames in a row are both `known`. One alone may match by chance."""
         found = are_copies(self._sketches.reshape(-1, 8), known).reshape(self._sketches.shape[:2])
         places = self._places(np.arange(len(self.usable)))
-        lost = ~self._sketches.any(axis=2)[places]
+        lost = ~self._sketches[places].any(axis=2)
         found = np.take_along_axis(found[places] & ~lost, lost.argsort(kind="stable"), axis=1)
         return found[:, 1:] & found[:, :-1]
 
