@@ -1,7 +1,8 @@
 """What the two `jchgen downstream` commands share."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -10,8 +11,8 @@ import tyro
 from jchgen.base import files
 from jchgen.base.errors import UserError
 from jchgen.base.settings import as_json, checked
-from jchgen.cli.parsing import Flat, parse
-from jchgen.downstream.settings import Alignment, Comparison, Compression
+from jchgen.cli.parsing import Flat, parse, peek
+from jchgen.downstream.settings import ANGLE_DELAY, Alignment, Comparison, Compression
 from jchgen.importers.flags import FileFlags
 
 TASKS = {"compression": Compression, "alignment": Alignment}
@@ -54,6 +55,7 @@ def run(arguments: list[str], task: str) -> None:
     if not given.runs:
         raise UserError("Name at least one run folder.")
 
+    from jchgen.downstream.angle_delay import first_taps
     from jchgen.downstream.real_data import gather
     from jchgen.downstream.trial import SCORES_FILE
     from jchgen.importers.opening import open_dataset, open_if_given
@@ -67,7 +69,13 @@ def run(arguments: list[str], task: str) -> None:
     data = open_if_given(given.data, given.file, Site) if given.data or not test else None
     stochastic = given.stochastic and open_dataset(given.stochastic)
     folders = list(map(locate, dict.fromkeys(given.runs)))
-    real_data = gather(folders, data, test, stochastic, settings.total)
+    view = partial(first_taps, taps=settings.taps) if task == "compression" else None
+    real_data = gather(folders, data, test, stochastic, settings.total, view)
+    if real_data.site.subcarriers_hz:
+        defaults = replace(given, settings=ANGLE_DELAY)
+        settings = parse(f"downstream {task}", generic[Compression], arguments, defaults).settings
+    elif peek("--taps", arguments):
+        raise UserError("--taps does not apply: the comparison is narrowband. Leave it out.")
     compare = importlib.import_module(f"jchgen.downstream.{task}").compare
     with files.exclusive(given.out):
         outcome = compare(real_data, settings, given.out)

@@ -47,7 +47,7 @@ def run(arguments: list[str]) -> None:
         reached = [block["positions"][has_signal(block)] for block in dataset.blocks]
         if not sum(map(len, reached)):
             raise UserError(f"{dataset.name} has no user with a path.")
-        site, positions = dataset.info.narrowband, np.concatenate(reached)
+        site, positions = dataset.info, np.concatenate(reached)
     else:
         info = Metadata({}, UNKNOWN, given.file)
         bs_panel, ue_panel = info.panel("bs"), info.panel("ue")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from jaxtyping import Complex
 
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
@@ -28,13 +29,29 @@ def at_subcarrier(dataset: Dataset[Site], index: int) -> Dataset[Site]:
 
 
 def narrowband(dataset: Dataset[Site], taker: str) -> Dataset[Site]:
+    return at_subcarrier(dataset, carrier_index(dataset, taker))
+
+
+def carrier_index(dataset: Dataset[Site], taker: str) -> int:
     """The subcarrier nearest to the carrier that is not left empty. A note names it and `taker`."""
     if (offsets := dataset.info.subcarriers_hz) is None:
-        return dataset
+        return 0
     used = (block["channels"].any(axis=(0, 1, 2)) for block in dataset.blocks)
     index = int(np.where(next(filter(np.any, used), True), np.abs(offsets), np.inf).argmin())
     note(
         f"{taker} is narrowband, and takes subcarrier {index} of {len(offsets):,}, at "
-        f"{offsets[index] / 1e6:+g} MHz from the carrier."
+        f"{offsets[index] / 1e6:+g} MHz from the carrier, from {dataset.name}."
     )
-    return at_subcarrier(dataset, index)
+    return index
+
+
+def mid_band(
+    site: Site, channels: Complex[np.ndarray, "..."]
+) -> Complex[np.ndarray, "*batch ue bs"]:
+    """Each channel at its middle subcarrier, or at the nearest one where that is empty."""
+    if site.subcarriers_hz is None:
+        return channels
+    count = channels.shape[-1]
+    used = channels.any(axis=(-3, -2), keepdims=True)
+    index = np.where(used, abs(np.arange(count) - count // 2), count).argmin(-1, keepdims=True)
+    return np.take_along_axis(channels, index, axis=-1)[..., 0]

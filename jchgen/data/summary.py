@@ -24,6 +24,8 @@ from jchgen.radio.subcarriers import describe_grid
 
 SAMPLE_ROWS = 10_000
 SAMPLE_BYTES = 2**25
+# A map needs many users, however many subcarriers they have.
+WIDEBAND_SAMPLE_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def summarise(dataset: Dataset[Any]) -> Summary:
     gaps = np.zeros(2, int)
     extremes: list[np.ndarray] = []
     kept: list[Columns] = []
-    share = 1.0
+    share, wideband = 1.0, isinstance(info, Site) and info.subcarriers_hz
+    room = WIDEBAND_SAMPLE_BYTES if wideband else SAMPLE_BYTES
     with progress("reading", len(dataset.blocks)) as bar:
         for number, whole in enumerate(dataset.blocks):
             usable = has_signal(whole)
@@ -69,7 +72,7 @@ def summarise(dataset: Dataset[Any]) -> Summary:
             ]
 
             # Each row draws a lot. Halving the share that is kept thins all blocks alike.
-            most = max(min(SAMPLE_ROWS, SAMPLE_BYTES // row_bytes(block)), 1)
+            most = max(min(SAMPLE_ROWS, room // row_bytes(block)), 1)
             lots = rng.random(row_count(block))
             kept.append(take(block | {"lot": lots}, lots <= share))
             if sum(map(row_count, kept)) > most:

@@ -1,24 +1,25 @@
 """The rival training sets. All arms of one group start from the same real samples."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Complex
 
 from jchgen.base.console import progress
-from jchgen.data.dataset import Columns, Dataset, row_count
+from jchgen.data.dataset import Dataset, row_count
 from jchgen.data.pipeline import Feed, Prepare, Round
-from jchgen.downstream.real_data import RealData
+from jchgen.downstream.real_data import Channels, RealData
 from jchgen.downstream.settings import Comparison
-from jchgen.radio.panels import OUR_ORDER, Site
+from jchgen.radio.panels import Site
 from jchgen.site.evaluation.baselines import Neighbours
 from jchgen.site.runs import SiteRun, by_training_set
 
 Kind = Literal["scarce", "all", "generator", "free", "stochastic"]
-Channels = Complex[np.ndarray, "n ue bs"]
+# Wideband channels are made this many values at a time, as only their view is kept.
+CHUNK_VALUES = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +56,11 @@ def make_arms(real_data: RealData, settings: Comparison, pretrain: bool) -> list
     sizes = [row_count(runs[0].samples) for runs in groups]
     for runs, size in zip(groups, sizes, strict=True):
         group = f"{size:,} real samples" + f" of {runs[0].name}" * (sizes.count(size) > 1)
-        real = runs[0].samples["channels"]
+        real = real_data.view(runs[0].samples["channels"])
         arms.append(Arm("scarce real", "scarce", group, size, real, "scarce real"))
         if size >= settings.total:
             continue
-        for name, kind, more in _fillings(real_data, runs, settings):
+        for name, kind, more in _fillings(real_data, runs, real, settings):
             filled = np.concatenate([real, more])
             arms.append(Arm(name, kind, group, size, filled, families.get(name, name)))
         if pretrain and real_data.stochastic:
@@ -72,19 +73,32 @@ def make_arms(real_data: RealData, settings: Comparison, pretrain: bool) -> list
 
 
 def _fillings(
-    real_data: RealData, runs: list[SiteRun], settings: Comparison
+    real_data: RealData, runs: list[SiteRun], real: Channels, settings: Comparison
 ) -> Iterator[tuple[str, Kind, Channels]]:
-    samples: Columns = runs[0].samples
-    count, rng = settings.total - row_count(samples), np.random.default_rng(settings.seed)
+    site, count = real_data.site, settings.total - len(real)
+    rng, rows = (
+        np.random.default_rng(settings.seed),
+        max(CHUNK_VALUES // math.prod(site.channel_shape), 1),
+    )
     places = runs[0].model.draw_positions(count, seed=settings.seed)
-    for run in runs:
-        with progress(f"sampling {run.name}", count) as bar:
-            generated = run.model.sample(
-                places, seed=settings.seed, antenna_order=OUR_ORDER, on_progress=bar.reach
-            )
-        yield f"+ {run.name}", "generator", generated
 
-    repeated = samples["channels"][np.arange(count) % row_count(samples)]
+    def viewed(make: Callable[[np.ndarray, int], np.ndarray]) -> Channels:
+        made = (make(places[first : first + rows], first) for first in range(0, count, rows))
+        return np.concatenate(list(map(real_data.view, made)))
+
+    def generated(run: SiteRun) -> Channels:
+        def sample(where: np.ndarray, first: int) -> np.ndarray:
+            return run.sample(
+                where, seed=settings.seed, first=first, on_progress=lambda n: bar.reach(first + n)
+            )
+
+        with progress(f"sampling {run.name}", count) as bar:
+            return viewed(sample)
+
+    for run in runs:
+        yield f"+ {run.name}", "generator", generated(run)
+
+    repeated = real[np.arange(count) % len(real)]
     phase = np.exp(2j * np.pi * rng.random((count, 1, 1))).astype(np.complex64)
     yield "+ random phase", "free", repeated * phase
 
@@ -93,9 +107,9 @@ def _fillings(
     noise *= np.sqrt(power * 10 ** (-settings.augment_snr_db / 10) / 2)
     yield "+ noise", "free", (repeated + noise).astype(np.complex64)
 
-    if (site := runs[0].model.site).bs_position is not None:
-        resteered = Neighbours(site, samples).resteered(places) * phase
-        yield "+ re-steered", "free", resteered.astype(np.complex64)
+    if (own := runs[0].site).bs_position is not None:
+        neighbours = Neighbours(own, runs[0].samples)
+        yield "+ re-steered", "free", viewed(lambda where, _: neighbours.resteered(where)) * phase
     if real_data.stochastic:
         channels = real_data.stochastic["channels"]
         yield "+ 3GPP", "stochastic", channels[rng.permutation(len(channels))[:count]]

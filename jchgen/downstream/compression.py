@@ -16,7 +16,7 @@ from jchgen.downstream.trial import Contest, Outcome, Scores, run_contests
 from jchgen.inference.batching import in_batches, window
 from jchgen.methods.interface import Loss
 from jchgen.nets.crnet import CrNet, code_size
-from jchgen.radio.beamspace import to_beams
+from jchgen.radio.beamspace import codebook, to_beams
 from jchgen.radio.panels import Site
 from jchgen.training.step import Objective, Variables
 
@@ -34,16 +34,20 @@ def compare(real_data: RealData, settings: Compression, out: Path) -> Outcome:
 
 
 def crnet(site: Site, settings: Compression, test: Channels) -> Contest:
-    network = CrNet()
+    """For a wideband site, the rows of its channels are delay taps."""
+    network = CrNet(angle_delay=site.subcarriers_hz is not None)
 
     def prepare(samples: Columns) -> Columns:
-        channels = samples["channels"].astype(np.complex128)
-        values = to_beams(site, channels) if settings.domain == "beams" else channels
+        values = samples["channels"].astype(np.complex128)
+        if settings.domain == "beams":
+            values = (
+                values @ codebook(site.bs_panel) if network.angle_delay else to_beams(site, values)
+            )
         values /= abs(values).max(axis=(1, 2), keepdims=True)
         return {"images": (np.stack([values.real, values.imag], -1) / 2 + 0.5).astype(np.float32)}
 
     def initialise(key: PRNGKeyArray) -> Variables:
-        return dict(network.init(key, jnp.zeros((1, *site.channel_shape, 2))))
+        return dict(network.init(key, jnp.zeros((1, *test.shape[1:], 2))))
 
     def loss(variables: Variables, _: PRNGKeyArray, batch: dict[str, Array]) -> Loss:
         output, updated = network.apply(variables, batch["images"], True, mutable=["batch_stats"])
@@ -69,6 +73,8 @@ def pca_nmse_db(train: Channels, test: Channels) -> float:
     fitted, tested = (x.reshape(len(x), -1).astype(np.complex128) for x in (train, test))
     fitted /= np.linalg.norm(fitted, axis=1, keepdims=True)
     kept = max(code_size(*train.shape[1:]) // 2, 1)
+    if len(fitted) > fitted.shape[1]:  # the same directions, from a smaller matrix
+        fitted = fitted.conj().T @ fitted
     basis = np.linalg.svd(fitted, full_matrices=False)[2][:kept]
     return nmse_db(tested, tested @ basis.conj().T @ basis)
 

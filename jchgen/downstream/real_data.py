@@ -1,10 +1,11 @@
 """The real channels of a comparison, checked and kept apart from its test users."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Complex
 
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
@@ -12,7 +13,6 @@ from jchgen.data.dataset import Columns, Dataset, concatenate, row_count, take, 
 from jchgen.data.pipeline import Index
 from jchgen.data.sketches import Users
 from jchgen.data.split import split_by_position
-from jchgen.importers.opening import open_dataset
 from jchgen.radio.panels import Site
 from jchgen.site.runs import SiteRun, checked_index, load_runs, unseen_rows
 from jchgen.training.run_files import TEST_FILE, UNUSED_FILE
@@ -21,6 +21,12 @@ FEWEST_REAL = 10
 FEWEST_TEST = 20
 MOST_TEST = 10_000
 TEST_SHARE = 0.2
+MOST_TEST_BYTES = 2**30
+
+Channels = Complex[np.ndarray, "n rows bs"]
+"""The rows are UE antennas, or what a `View` makes them."""
+View = Callable[[Complex[np.ndarray, "n ue bs subcarriers"]], Channels]
+"""What a task keeps of wideband channels."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class RealData:
     all_real: Columns | None
     """None if there is no more than a run trained on."""
     stochastic: Columns | None
+    view: View
+    """It has been applied to all but the runs' samples."""
 
 
 def gather(
@@ -39,8 +47,11 @@ def gather(
     test: Dataset[Site] | None,
     stochastic: Dataset[Site] | None,
     total: int,
+    view: View | None = None,
 ) -> RealData:
-    runs = load_runs(folders)
+    """All of it is narrowband if some of it is, or if there is no `view`."""
+    runs = load_runs(folders, data, test, stochastic, narrow=view is None)
+    seen_as: View = view if view and runs[0].site.subcarriers_hz else np.asarray
     for run in runs:
         if row_count(run.samples) < FEWEST_REAL:
             raise UserError(
@@ -52,20 +63,26 @@ def gather(
     tested = _test_samples(runs, given_test, real)
     rng = np.random.default_rng(0)
 
+    def plain(samples: Columns) -> Columns:
+        """Sources may differ in their labels, and in whether positions have a height."""
+        channels, positions = seen_as(samples["channels"]), with_height(samples["positions"])
+        return {"channels": channels, "positions": positions}
+
     def apart(index: Index, *taken: Columns) -> Columns:
         rows = np.flatnonzero(index.usable)
         rows = rows[~Users.at(index, rows).among(*map(Users.of, taken))]
-        return _plain(index.load(rng.permutation(rows)[:total]))
+        parts = index.by_block(rng.permutation(rows)[:total]) or [(0, rows)]
+        return concatenate(plain(index.read(part)) for part in parts)
 
     largest = max(runs, key=lambda run: row_count(run.samples))
-    if real is None and (unused := largest.folder / UNUSED_FILE).exists():
-        real = Index(open_dataset(unused))
+    if real is None and (largest.folder / UNUSED_FILE).exists():
+        real = Index(largest.stored(UNUSED_FILE))
     all_real = None
     if real is not None and (room := total - row_count(largest.samples)) > 0:
         more = apart(real, tested, largest.samples)
         if row_count(more):
             chosen = rng.permutation(row_count(more))[:room]
-            all_real = concatenate([_plain(largest.samples), take(more, chosen)])
+            all_real = concatenate([plain(largest.samples), take(more, chosen)])
     if all_real is None:
         note(
             "There is no arm `all real`: --data and --total give no more than the runs trained on."
@@ -73,13 +90,13 @@ def gather(
     synthetic = apart(others, tested) if others else None
     if others and synthetic and not row_count(synthetic):
         raise UserError(f"{others.dataset.name} has channels only at the test positions.")
-    return RealData(runs[0].model.site, runs, tested, all_real, synthetic)
+    return RealData(runs[0].site, runs, plain(tested), all_real, synthetic, seen_as)
 
 
 def _test_samples(runs: list[SiteRun], test: Index | None, real: Index | None) -> Columns:
     """Of --test; or else of the first run's test split; or else a share of --data."""
     if test is None and runs[0].held_out:
-        test = Index(open_dataset(runs[0].folder / TEST_FILE))
+        test = Index(runs[0].stored(TEST_FILE))
     index = test or real
     if index is None:
         raise UserError(
@@ -95,9 +112,5 @@ def _test_samples(runs: list[SiteRun], test: Index | None, real: Index | None) -
             f"{index.dataset.name} leaves {len(rows)} test samples that are new to the runs, "
             f"and a comparison needs {FEWEST_TEST}. Give more with --test, or raise --holdout."
         )
-    return index.load(np.random.default_rng(0).permutation(rows)[:MOST_TEST])
-
-
-def _plain(samples: Columns) -> Columns:
-    """Sources may differ in their labels, and in whether positions have a height."""
-    return {"channels": samples["channels"], "positions": with_height(samples["positions"])}
+    most = np.clip(MOST_TEST_BYTES // index.row_bytes, FEWEST_TEST, MOST_TEST)
+    return index.load(np.random.default_rng(0).permutation(rows)[:most])

@@ -29,6 +29,9 @@ def code_size(ue: int, bs: int) -> int:
 
 
 class CrNet(nn.Module):
+    angle_delay: bool = False
+    """The rows are delay taps, with kernels as long as the columns': CRNet as first published."""
+
     @nn.compact
     def __call__(
         self, images: Float[Array, "batch ue bs 2"], training: bool = False
@@ -37,16 +40,18 @@ class CrNet(nn.Module):
         batch, ue, bs, _ = images.shape
         dense = partial(nn.Dense, kernel_init=nn.initializers.xavier_uniform())
 
+        tall, medium = (9, 5) if self.angle_delay else (3, 3)
+
         def conv(x: Maps, features: int, *kernel: int) -> Maps:
             return ConvNorm(features, kernel)(x, training)
 
         def block(x: Maps) -> Maps:
-            long = conv(act(conv(act(conv(x, 7, 3, 3)), 7, 1, 9)), 7, 3, 1)
-            short = conv(act(conv(x, 7, 1, 5)), 7, 3, 1)
+            long = conv(act(conv(act(conv(x, 7, 3, 3)), 7, 1, 9)), 7, tall, 1)
+            short = conv(act(conv(x, 7, 1, 5)), 7, medium, 1)
             return act(x + conv(jnp.concatenate([long, short], axis=1), 2, 1, 1))
 
         x = images.transpose(1, 3, 2, 0)
-        long = conv(act(conv(act(conv(x, 2, 3, 3)), 2, 1, 9)), 2, 3, 1)
+        long = conv(act(conv(act(conv(x, 2, 3, 3)), 2, 1, 9)), 2, tall, 1)
         x = act(conv(act(jnp.concatenate([long, conv(x, 2, 3, 3)], axis=1)), 2, 1, 1))
         code = dense(code_size(ue, bs))(x.reshape(-1, batch).T)
         x = dense(2 * ue * bs)(code).T.reshape(x.shape)

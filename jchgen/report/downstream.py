@@ -44,6 +44,9 @@ def compression(outcome: Outcome, settings: dict[str, Any]) -> Report:
         axes[0].set_ylabel("NMSE (dB)")
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper")
     note = "Bars span one standard deviation over the seeds. Both codes are a quarter of a channel."
+    if outcome.real_data.site.subcarriers_hz:
+        _, taps, bs = outcome.real_data.test["channels"].shape
+        note += f" A channel is {taps} delay taps × {bs} BS {settings['domain']} of one UE antenna."
     picture = Picture("compression", "NMSE against the number of real samples", note, figure)
     return _report("CSI compression", verdict, outcome, settings, tables, picture)
 

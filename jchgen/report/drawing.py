@@ -11,6 +11,7 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from jchgen.radio.panels import Site
+from jchgen.site.evaluation.delays import tap_delays_s
 
 
 def plain_text() -> AbstractContextManager[None]:
@@ -37,6 +38,17 @@ def draw_beam_power(ax: Axes, site: Site, profile: Float[np.ndarray, " beams"]) 
     grid = np.fft.fftshift(profile.reshape(site.bs_panel.columns, -1).T)
     ax.set(xticks=[], yticks=[])
     return ax.imshow(10 * np.log10(grid / grid.max() + 1e-9), vmin=-25, vmax=0, aspect="auto")
+
+
+def draw_delay_profile(
+    ax: Axes, site: Site, profile: Float[np.ndarray, " taps"], **style: Any
+) -> None:
+    """Delays wrap around, so the plot begins a quarter of their range before the peak."""
+    count = len(profile)
+    taps = np.arange(count) - count // 4
+    in_db = 10 * np.log10(profile[taps] / profile.max() + 1e-9)
+    ax.plot(1e9 * abs(tap_delays_s(site)[1]) * taps, in_db, **style)
+    ax.set(xlabel="ns after the peak", ylabel="dB below the peak", ylim=(-50, 2))
 
 
 def draw_map(

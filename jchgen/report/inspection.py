@@ -14,8 +14,15 @@ from jchgen.data.summary import Summary, summarise
 from jchgen.importers.flags import FileFlags
 from jchgen.importers.opening import stream_dataset
 from jchgen.radio.panels import Site
-from jchgen.report.drawing import draw_beam_power, draw_map, horizontal_beam, plain_text
-from jchgen.site.evaluation.metrics import beam_profile, effective_rank
+from jchgen.report.drawing import (
+    draw_beam_power,
+    draw_delay_profile,
+    draw_map,
+    horizontal_beam,
+    plain_text,
+)
+from jchgen.site.evaluation.delays import delay_spread_s, has_delays, tap_delays_s
+from jchgen.site.evaluation.metrics import effective_rank, traits
 from jchgen.training.run_files import (
     CONFIG_FILE,
     LOG_FILE,
@@ -86,14 +93,11 @@ def _last_validation(run: Path) -> dict[str, float]:
 def _draw_site(figure: Figure, summary: Summary) -> dict[str, str]:
     site, sample = summary.info, summary.sample
     assert isinstance(site, Site)
-    one = (
-        sample["channels"][..., len(site.subcarriers_hz) // 2]
-        if site.subcarriers_hz
-        else sample["channels"]
-    )
-    profiles, ranks = beam_profile(site, one), effective_rank(one)
-    (coverage, dominant), (power, rank) = figure.subplots(2, 2)
-    gains = gain_db(sample["channels"])
+    found = traits(site, sample["channels"])
+    profiles, ranks, gains = found["profile"], found["rank"], found["gain_db"]
+    axes = figure.subplots(2 + has_delays(site), 2)
+    figure.set_figheight(4 * len(axes))
+    (coverage, dominant), (power, rank) = axes[:2]
     draw_map(coverage, site, sample["positions"], gains, "gain (dB)", vmin=np.percentile(gains, 2))
     coverage.set_title("Coverage")
     beams = horizontal_beam(site, profiles)
@@ -108,6 +112,23 @@ def _draw_site(figure: Figure, summary: Summary) -> dict[str, str]:
     return {
         "Strongest beam": f"{np.median(strongest):.0%} of a user's power, median of {len(ranks):,}",
         "Effective rank": f"{ranks.mean():.2f}, mean of {len(ranks):,}",
+    } | (_draw_delays(*axes[2], site, sample, found["delay_profile"]) if has_delays(site) else {})
+
+
+def _draw_delays(
+    mean: Axes, spread: Axes, site: Site, sample: Columns, profiles: np.ndarray
+) -> dict[str, str]:
+    draw_delay_profile(mean, site, profiles.mean(axis=0))
+    mean.set_title("Mean delay profile")
+    spreads_ns = 1e9 * delay_spread_s(site, profiles)
+    draw_map(spread, site, sample["positions"], spreads_ns, "ns", cmap="magma")
+    spread.set_title("RMS delay spread")
+    tap_ns, steps = 1e9 * abs(tap_delays_s(site)[1]), np.diff(site.subcarriers_hz or ())
+    empty = np.count_nonzero(~sample["channels"].any(axis=(0, 1, 2)))
+    spacing = f"{steps.min() / 1e3:g}" + f" to {steps.max() / 1e3:g}" * bool(np.ptp(steps) > 1)
+    return {
+        "Subcarriers": f"{spacing} kHz apart; {empty:,} empty",
+        "Delay spread": f"{np.median(spreads_ns):.3g} ns, median; a tap is {tap_ns:.3g} ns long",
     }
 
 

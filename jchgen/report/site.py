@@ -7,9 +7,10 @@ from jchgen.report import site_figures
 from jchgen.report.drawing import plain_text
 from jchgen.report.page import Report, Table
 from jchgen.report.verdict import against_baseline, clear_sign
+from jchgen.site.evaluation.delays import has_delays
 from jchgen.site.evaluation.scoring import Evaluation, Result
 
-PICTURES = ("maps", "beams", "checks")
+PICTURES = ("maps", "beams", "delays", "match", "tracks", "checks")
 GROUPS = {"all": "All users", "los": "With line of sight", "nlos": "Without line of sight"}
 HEADINGS = {
     "energy": "Energy ↓",
@@ -17,7 +18,22 @@ HEADINGS = {
     "beam_distance_wrapped": "Beam dist. ↓",
     "rank_w1": "Rank W1 ↓",
     "gain_error_db": "Gain, dB ↓",
+    "gain_coverage": "Gain coverage",
 }
+WIDEBAND = {
+    "best_guess_match": "Match of the best guess ↑",
+    "match": "Match of a draw ↑",
+    "log_delay_spread_w1": "Delay spread W1 ↓",
+}
+WIDEBAND_NOTE = (
+    "The match is the squared correlation with the true channel, at the best phase and timing. "
+    "Delay spreads are compared by their logarithms."
+)
+TRACKS = {"correlation_gap": "Correlation gap ↓", "doppler_error": "Doppler error ↓"}
+TRACKS_NOTE = (
+    "By the complex correlation of each point with its track's first: the largest gap in its mean "
+    "magnitude, and its mean error after a quarter of a wavelength."
+)
 CHECKS = {
     "novelty": "Novelty",
     "near_copies": "Near copies",
@@ -60,11 +76,19 @@ def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
         for group, scores in results[0].scores.items()
     ]
     checks = {x.name: x.scores["all"] | {"latency_ms": x.latency_ms} for x in results}
+    pictures = [site_figures.maps, site_figures.beams]
+    if has_delays(evaluation.site):
+        tables.append(Table.of("The channel itself", WIDEBAND, checks, WIDEBAND_NOTE))
+        pictures += [site_figures.delays, site_figures.match]
+    if evaluation.tracks:
+        title = f"Along {len(evaluation.tracks.true):,} tracks"
+        tables.append(Table.of(title, TRACKS, checks, TRACKS_NOTE))
+        pictures.append(site_figures.tracks)
     tables.append(Table.of("Copying, diversity and speed", CHECKS, checks, CHECKS_NOTE))
     with plain_text():
-        pictures = [getattr(site_figures, name)(evaluation) for name in PICTURES]
+        drawn = [draw(evaluation) for draw in (*pictures, site_figures.checks)]
     verdict = [_verdict(run, evaluation.baselines) for run in evaluation.runs]
-    return Report("Generated channels", verdict, method, metrics, tables, pictures)
+    return Report("Generated channels", verdict, method, metrics, tables, drawn)
 
 
 def _verdict(run: Result, baselines: list[Result]) -> str:
@@ -85,12 +109,20 @@ def _verdict(run: Result, baselines: list[Result]) -> str:
             f"By the cosine, which also rewards too little variety, {closest.name} is ahead "
             f"({closest.scores['all']['cosine']:.3f} against {scores['cosine']:.3f})."
         )
+    if "best_guess_match" in scores:
+        nearest = max(rivals, key=lambda each: each.per_position["match"].mean())
+        sentences.append(
+            f"Its best guess has a match of {scores['best_guess_match']:.3f}, against "
+            f"{nearest.per_position['match'].mean():.3f} for {nearest.name}."
+        )
     copies = "stays close to" if scores["novelty"] < COPYING_BELOW else "does not copy"
     sentences.append(f"It {copies} its training channels (novelty {scores['novelty']:.2f}).")
     if (ratio := scores.get("spread_over_error")) is not None:
         low, high = CALIBRATED
         amount = "too little" if ratio < low else "too much" if ratio > high else "about right"
         sentences.append(f"Its draws' variety is {amount} (spread over error {ratio:.2f}).")
+    if (coverage := scores.get("gain_coverage", 1)) < CALIBRATED[0]:
+        sentences.append(f"Its gains vary less than they miss (gain coverage {coverage:.2f}).")
     return " ".join(sentences)
 
 

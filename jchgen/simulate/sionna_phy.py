@@ -56,8 +56,8 @@ def site_channels(
     bs_height: float,
     users: Float[np.ndarray, "n 3"],
     rng: np.random.Generator,
-) -> tuple[Complex[np.ndarray, "n ue bs"], Bool[np.ndarray, " n"]]:
-    """Independent outdoor channels at the carrier, with path loss, and which have line of sight.
+) -> tuple[Complex[np.ndarray, "n ue bs *subcarriers"], Bool[np.ndarray, " n"]]:
+    """Independent outdoor channels, with path loss, and which have line of sight.
 
     The BS stands at (0, 0, `bs_height`).
     """
@@ -78,8 +78,11 @@ def site_channels(
         in_state=tf.zeros((len(users), 1), bool),
     )
     _mend_direct_path(channel)
-    gains, _ = channel(1, 1.0)  # [n, 1, ue, 1, bs, paths, 1]
-    return gains.numpy()[:, 0, :, 0, :, :, 0].sum(axis=-1), channel._scenario.los.numpy()[:, 0, 0]
+    gains, delays = channel(1, 1.0)  # [n, 1, ue, 1, bs, paths, 1] and [n, 1, 1, paths]
+    gains, los = gains.numpy()[:, 0, :, 0, :, :, 0], channel._scenario.los.numpy()[:, 0, 0]
+    if site.subcarriers_hz is None:
+        return gains.sum(axis=-1), los
+    return frequency_response(gains, delays.numpy()[:, 0], np.array(site.subcarriers_hz)), los
 
 
 def _arrays(link: Link | Site) -> dict[str, Any]:

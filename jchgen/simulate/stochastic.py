@@ -66,13 +66,18 @@ def export_stochastic(
     if (bs_height := site.bs_position[2] - ground) < ASSUMED_HEIGHT_M:
         raise UserError("TR 38.901's urban models need a BS above the lowest user.")
 
+    from jchgen.data.outputs import rows_per_shard
     from jchgen.simulate.sionna_phy import site_channels
 
+    row_bytes, per_shard = 8 * math.prod(site.channel_shape) + POSITION_BYTES, USERS_PER_SHARD
+    if site.subcarriers_hz:
+        per_shard = min(per_shard, rows_per_shard(row_bytes))
+
     def make_rows(first: int, stop: int, _: object) -> Columns:
-        rng = np.random.default_rng((settings.seed, first // USERS_PER_SHARD))
+        rng = np.random.default_rng((settings.seed, first // per_shard))
         users = {"positions": positions[order[np.arange(first, stop) % len(order)]]}
         parts = []
-        for batch in cut(users, max(VALUES_PER_CALL // math.prod(site.channel_shape), 1)):
+        for batch in cut(users, max(VALUES_PER_CALL // math.prod(site.by_polarisation), 1)):
             local = with_height(batch["positions"]) - origin
             channels, los = site_channels(settings.model, site, bs_height, local, rng)
             parts.append({"channels": channels, **batch, "los": los})
@@ -93,7 +98,7 @@ def export_stochastic(
         provenance,
         make_rows,
         count=count,
-        row_bytes=8 * math.prod(site.channel_shape) + POSITION_BYTES,
-        per_shard=USERS_PER_SHARD,
+        row_bytes=row_bytes,
+        per_shard=per_shard,
     )
     return count

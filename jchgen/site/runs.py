@@ -1,8 +1,9 @@
 """Runs that are compared: their models, the samples that they saw, and their one site."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,18 +12,19 @@ from jchgen.base.errors import UserError
 from jchgen.base.hashing import fingerprint
 from jchgen.data.arrays import open_arrays
 from jchgen.data.dataset import Columns, Dataset, concatenate, row_count, take
-from jchgen.data.narrowband import narrowband
+from jchgen.data.narrowband import at_subcarrier, carrier_index, mid_band, narrowband
 from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Index
 from jchgen.data.sketches import Positions, Users
 from jchgen.data.split import Rows
 from jchgen.importers.opening import open_dataset
-from jchgen.radio.panels import Site
+from jchgen.radio.panels import OUR_ORDER, Site
 from jchgen.site.evaluation import same_site
 from jchgen.site.model import SiteModel
 from jchgen.training.run_files import SEEN_FILE, SPLIT_FILE, TRAIN_FILE
 
 PARTS = ("train", "validation")
+COMPARISON = "The comparison"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class SiteRun:
     seen: dict[str, Users]
     """For each of `PARTS`."""
     held_out: int
+    subcarrier: int | None = None
+    """The one at which a wideband run is compared with what is narrowband."""
 
     @classmethod
     def load(cls, folder: Path) -> "SiteRun":
@@ -49,7 +53,7 @@ class SiteRun:
             users = map(Users, (train, validation), read_arrays(folder / SEEN_FILE, PARTS).values())
         else:
             copies = samples, take(samples, np.s_[:0])
-            users = map(_before_format_4, (train, validation), copies)
+            users = map(_from_copy, (train, validation), copies)
         seen = dict(zip(PARTS, users, strict=True))
         return cls(folder, model, samples, train, seen, len(split["test"]))
 
@@ -57,18 +61,51 @@ class SiteRun:
     def name(self) -> str:
         return str(self.folder)
 
+    @property
+    def site(self) -> Site:
+        return self.model.site if self.subcarrier is None else self.model.site.narrowband
+
+    def narrowed(self) -> "SiteRun":
+        if self.site.subcarriers_hz is None:
+            return self
+        copy = Dataset[Site].in_memory(self.name, self.site, self.samples)
+        index = carrier_index(copy, COMPARISON)
+        samples = concatenate(at_subcarrier(copy, index).blocks)
+        seen = self.seen | {"train": _from_copy(self.train_positions, samples)}
+        return replace(self, samples=samples, seen=seen, subcarrier=index)
+
+    def stored(self, file: str) -> Dataset[Site]:
+        """Its copy of a part of its data."""
+        dataset = open_dataset(self.folder / file)
+        return dataset if self.subcarrier is None else at_subcarrier(dataset, self.subcarrier)
+
+    def sample(self, positions: Positions, **settings: Any) -> np.ndarray:
+        """The model's, as channels of `site` in our antenna order."""
+        if self.subcarrier is None:
+            return self.model.sample(positions, antenna_order=OUR_ORDER, **settings)
+        settings["subcarriers_hz"] = np.take(
+            self.model.site.subcarriers_hz or (), [self.subcarrier]
+        )
+        return self.model.sample(positions, antenna_order=OUR_ORDER, **settings)[..., 0]
+
     def require_same_site(self, name: str, site: Site, samples: Columns, real: bool = True) -> None:
-        """Channels that are not `real` come from a statistical model, and need not be alike."""
-        same_site.require_same_settings(name, site, self.name, self.model.site)
+        """`samples` have one subcarrier. Unless `real`, they need not be like the run's."""
+        same_site.require_same_settings(name, site, self.name, self.site)
+        same_site.require_same_subcarriers(name, site, self.name, self.site)
         try:
             self.model.site_map.to_local(samples["positions"][:1])
         except UserError as error:
             raise UserError(f"{name} does not suit {self.name}. {error}") from None
         if real and row_count(samples):
-            same_site.require_like_channels(name, samples, self.name, self.model.site, self.samples)
+            own = _mid_band(self.site, self.samples)
+            same_site.require_like_channels(name, samples, self.name, self.site.narrowband, own)
 
 
-def _before_format_4(positions: Positions, copied: Columns) -> Users:
+def _mid_band(site: Site, samples: Columns) -> Columns:
+    return samples | {"channels": mid_band(site, samples["channels"])}
+
+
+def _from_copy(positions: Positions, copied: Columns) -> Users:
     """A row of which the run has no copy is known by its position, also if rounded to 1 cm."""
     users = Users.of(copied)
     if len(positions) == row_count(copied):
@@ -76,22 +113,30 @@ def _before_format_4(positions: Positions, copied: Columns) -> Users:
     return Users(np.concatenate([users.positions, positions, positions.round(2)]), users.sketches)
 
 
-def load_runs(folders: Sequence[Path]) -> list[SiteRun]:
-    """Of one site."""
+def load_runs(
+    folders: Sequence[Path], *beside: Dataset[Site] | None, narrow: bool = False
+) -> list[SiteRun]:
+    """Of one site. All are narrowband if one is, if a dataset `beside` them is, or if `narrow`."""
     runs = [SiteRun.load(folder) for folder in folders]
+    sites = [run.site for run in runs] + [each.of_kind(Site).info for each in beside if each]
+    if narrow or not all(site.subcarriers_hz for site in sites):
+        runs = [run.narrowed() for run in runs]
     for run in runs[1:]:
         some = take(run.samples, _spread(row_count(run.samples)))
-        runs[0].require_same_site(run.name, run.model.site, some)
+        runs[0].require_same_site(run.name, run.site, _mid_band(run.site, some))
     return runs
 
 
 def checked_index(dataset: Dataset[Site], runs: Sequence[SiteRun], real: bool = True) -> Index:
     """Of a dataset that is of the runs' site, and at their scale."""
-    index = Index(narrowband(dataset.of_kind(Site), runs[0].name))
+    if runs[0].site.subcarriers_hz is None:
+        dataset = narrowband(dataset, COMPARISON)
+    index = Index(dataset)
     rows = np.flatnonzero(index.usable)
-    some = index.load(rows[_spread(len(rows))])
+    parts = index.by_block(rows[_spread(len(rows))]) or [(0, rows)]
+    some = concatenate(_mid_band(dataset.info, index.read(part)) for part in parts)
     for run in runs:
-        run.require_same_site(dataset.name, index.dataset.info, some, real)
+        run.require_same_site(dataset.name, dataset.info, some, real)
     return index
 
 

@@ -36,6 +36,8 @@ from jchgen.training.step import Variables
 
 MOST_VALIDATION_ROWS = 500
 MOST_UNUSED_ROWS = 10_000
+# Larger rows count as this, so that a run's copies hold enough users for baselines and tests.
+LARGE_ROW_BYTES = 2**18
 # Few rows get more draws, or chance would choose the best checkpoint.
 FEWEST_DRAWS, MOST_DRAWS = 2, 16
 
@@ -79,7 +81,7 @@ def train(config: SiteConfig, dataset: Dataset[Site] | None, run: Path) -> None:
 
 def _store_split(run: Path, index: Index, split: Split) -> None:
     """Also copies of its parts, and of some rows that --train-size left out."""
-    most = max(COPY_BYTES // index.row_bytes, 1)
+    most = max(COPY_BYTES // min(index.row_bytes, LARGE_ROW_BYTES), 1)
     unused = np.setdiff1d(np.flatnonzero(index.usable), np.concatenate([*vars(split).values()]))
     unused = np.random.default_rng(0).permutation(unused)[:MOST_UNUSED_ROWS]
     parts = {UNUSED_FILE: unused} if len(unused) else {}

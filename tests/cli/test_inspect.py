@@ -38,3 +38,15 @@ def test_the_sample_is_bounded_and_even_over_a_sorted_file(site, make_samples, m
     kept = summarise(Dataset.in_memory("site", site, samples)).sample["positions"][:, 0]
     assert 400 <= len(kept) <= 800
     assert 0.4 < (kept < 10_000).mean() < 0.6
+
+
+def test_a_wideband_file_shows_its_subcarriers_and_delays(jchgen_command, site_file, capsys):
+    arrays, offsets = dict(np.load(site_file)), np.arange(-16, 16) * 1e6
+    echo = (1 + np.exp(-2j * np.pi * 250e-9 * offsets) / 2) * (offsets > -16e6)
+    arrays["channels"] = arrays["channels"][..., None] * echo
+    np.savez("site.npz", **arrays, subcarriers_hz=offsets)
+    jchgen_command("inspect", "site.npz")
+    out = capsys.readouterr().out
+    assert "32 subcarriers from -16 to +15 MHz" in out
+    assert "1000 kHz apart; 1 empty" in out
+    assert "102 ns, median" in out  # 100 ns, and the window's 17

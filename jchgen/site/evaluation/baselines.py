@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Complex, Float, Integer
 
 from jchgen.data.dataset import Columns, with_height
+from jchgen.data.narrowband import mid_band
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
@@ -20,20 +21,20 @@ class Neighbours:
         self._search = NeighbourSearch(samples["positions"])
         self._steered = np.zeros(len(self._channels), bool)
         if site.bs_position is not None:
-            there = self._direct_path(samples["positions"])
-            self._steered = is_dominated(site, self._channels.astype(np.complex128), there)
-            self._in_frame = np.where(self._steered[:, None, None], self._channels / there, 0)
+            self._there = self._direct_path(samples["positions"])
+            one = mid_band(site, self._channels).astype(np.complex128)
+            self._steered = is_dominated(site.narrowband, one, self._there)
 
-    def nearest(self, positions: Positions) -> Complex[np.ndarray, "n ue bs"]:
+    def nearest(self, positions: Positions) -> Complex[np.ndarray, "n ue bs *subcarriers"]:
         return self._channels[self._search.nearest(positions)[1][:, 0]]
 
-    def resteered(self, positions: Positions) -> Complex[np.ndarray, "n ue bs"]:
+    def resteered(self, positions: Positions) -> Complex[np.ndarray, "n ue bs *subcarriers"]:
         """The nearest channel, turned to the new direction if its direct path dominates it."""
         return self._moved(self._search.nearest(positions)[1], positions)[:, 0]
 
     def drawn(
         self, positions: Positions, draws: int, seed: tuple[int, ...]
-    ) -> Complex[np.ndarray, "n draws ue bs"]:
+    ) -> Complex[np.ndarray, "n draws ue bs *subcarriers"]:
         """Of the nearest channels, weighted by 1/distance², and re-steered likewise."""
         count = min(CANDIDATES, len(self._channels))
         distances, rows = self._search.nearest(positions, count)
@@ -44,11 +45,12 @@ class Neighbours:
 
     def _moved(
         self, rows: Integer[np.ndarray, "n draws"], positions: Positions
-    ) -> Complex[np.ndarray, "n draws ue bs"]:
+    ) -> Complex[np.ndarray, "n draws ue bs *subcarriers"]:
         if not self._steered.any():
             return self._channels[rows]
-        turned = self._in_frame[rows] * self._direct_path(positions)[:, None]
-        return np.where(self._steered[rows, None, None], turned, self._channels[rows])
+        turn = self._direct_path(positions)[:, None] * self._there[rows].conj()
+        turn = np.where(self._steered[rows, None, None], turn, 1).astype(np.complex64)
+        return self._channels[rows] * (turn[..., None] if self._site.subcarriers_hz else turn)
 
     def _direct_path(self, positions: Positions) -> Complex[np.ndarray, "n ue bs"]:
-        return direct_path(self._site, with_height(positions) - self._site.bs_position)
+        return direct_path(self._site.narrowband, with_height(positions) - self._site.bs_position)

@@ -1,4 +1,4 @@
-"""Fidelity of generated channels (section IV of the site paper), in float64 on the host."""
+"""Fidelity of generated channels (section IV of the site paper), on the host."""
 
 import chex
 import numpy as np
@@ -6,12 +6,17 @@ import scipy  # loads `stats`, which is slow to import, only when it is used
 from jaxtyping import Complex, Float
 from scipy.special import entr
 
-from jchgen.data.dataset import Columns, gain_db
+from jchgen.data.dataset import Columns, concatenate, gain_db
+from jchgen.data.narrowband import mid_band
 from jchgen.radio.beamspace import to_beams
 from jchgen.radio.panels import Site
+from jchgen.site.evaluation import delays
 
+CHUNK_VALUES = 2**21
 PERCENTILES = (5, 25, 50, 75, 95)
 WITH_PERCENTILES = ("cosine", "beam_distance", "beam_distance_wrapped")
+DISTRIBUTIONS = ("rank", "log_delay_spread")
+MEANS = (*WITH_PERCENTILES, "match", "best_guess_match", "gain_error_db", "gain_coverage")
 
 
 def beam_profile(
@@ -31,36 +36,83 @@ def effective_rank(channels: Complex[np.ndarray, "*batch ue bs"]) -> Float[np.nd
 
 def per_channel(
     site: Site,
-    truth: Complex[np.ndarray, "n ue bs"],
-    generated: Complex[np.ndarray, "n draws ue bs"],
+    truth: Complex[np.ndarray, "n ue bs *subcarriers"],
+    generated: Complex[np.ndarray, "n draws ue bs *subcarriers"],
 ) -> Columns:
-    """Scores with a row per position and a column per draw, for `summarise`."""
+    """Scores with a row per position and a column per draw, for `summarise`.
+
+    A `profile` or a `delay_profile` is that of the first draw.
+    """
     chex.assert_shape(generated, (len(truth), None, *site.channel_shape))  # or they would broadcast
-    p, q = beam_profile(site, truth)[:, None], beam_profile(site, generated)
+    generated = as_measured(site, truth, generated)
+    true, drawn = _traits(site, truth[:, None]), _traits(site, generated)
+    p, q = true["pattern"], drawn["pattern"]
     grid = (site.bs_panel.columns, site.bs_panel.rows)
-    true_beam, beam = (np.stack(np.unravel_index(x.argmax(-1), grid), axis=-1) for x in (p, q))
-    gap = abs(true_beam - beam)
+    true_beam, beam = (
+        np.stack(np.unravel_index(x["profile"].argmax(-1), grid), axis=-1) for x in (true, drawn)
+    )
+    gap, excess_db = abs(true_beam - beam), drawn["gain_db"] - true["gain_db"]
     scores = {
         "cosine": (p * q).sum(axis=-1),  # eq. 18
+        "match": delays.match(truth, generated),
         "beam_distance": np.linalg.norm(gap, axis=-1),  # eq. 17
         "beam_distance_wrapped": np.linalg.norm(np.minimum(gap, grid - gap), axis=-1),
-        "gain_error_db": abs(gain_db(generated, kept_axes=2) - gain_db(truth)[:, None]),
-        "true_rank": effective_rank(truth),
-        "rank": effective_rank(generated),
+        "gain_error_db": abs(excess_db),
     }
+    for name in drawn.keys() & set(DISTRIBUTIONS):
+        scores |= {f"true_{name}": true[name][:, 0], name: drawn[name]}
+    for name in drawn.keys() & {"profile", "delay_profile"}:
+        scores[name] = drawn[name][:, 0].astype(np.float32)
     if (draws := q.shape[1]) > 1:
         scores["error"] = np.linalg.norm(p - q, axis=-1)
         others = sum(np.linalg.norm(q - q[:, [draw]], axis=-1) for draw in range(draws))
         scores["spread"] = others / (draws - 1)
+        inside = (excess_db.min(axis=1) <= 0) & (excess_db.max(axis=1) >= 0)
+        scores["gain_coverage"] = inside * (draws + 1) / (draws - 1)
     return scores
 
 
+def as_measured(
+    site: Site,
+    truth: Complex[np.ndarray, "n ue bs *subcarriers"],
+    generated: Complex[np.ndarray, "n draws ue bs *subcarriers"],
+) -> Complex[np.ndarray, "n draws ue bs *subcarriers"]:
+    """Empty at the subcarriers that the truth leaves empty."""
+    if site.subcarriers_hz is None or (used := truth.any(axis=(1, 2), keepdims=True)).all():
+        return generated
+    return generated * used[:, None]
+
+
+def traits(site: Site, channels: Complex[np.ndarray, "n ue bs *subcarriers"]) -> Columns:
+    """Each channel's `gain_db`, `rank` and beam `profile`; with delays, its `delay_profile` too."""
+    rows, parts = max(CHUNK_VALUES // channels[0].size, 1), []
+    for first in range(0, len(channels), rows):
+        part = _traits(site, channels[first : first + rows, None])
+        parts.append({name: x[:, 0] for name, x in part.items() if name != "pattern"})
+    return concatenate(parts)
+
+
+def _traits(site: Site, channels: Complex[np.ndarray, "n draws ue bs *subcarriers"]) -> Columns:
+    """Draws are compared by their `pattern`, which has unit length."""
+    one = mid_band(site, channels)
+    common = {"gain_db": gain_db(channels, kept_axes=2), "rank": effective_rank(one)}
+    if not delays.has_delays(site):
+        return common | dict.fromkeys(("profile", "pattern"), beam_profile(site, one))
+    power = delays.beam_delay_power(site, channels)
+    beams, taps = power.sum(axis=-1), power.sum(axis=-2)
+    return common | {
+        "profile": beams / np.linalg.norm(beams, axis=-1, keepdims=True),
+        "pattern": np.sqrt(power).reshape(*power.shape[:2], -1),  # so that weak paths count too
+        "delay_profile": taps,
+        "log_delay_spread": np.log10(delays.delay_spread_s(site, taps)),
+    }
+
+
 def summarise(scores: Columns) -> dict[str, float]:
-    summary = {name: scores[name].mean() for name in WITH_PERCENTILES}
-    summary["gain_error_db"] = scores["gain_error_db"].mean()
-    summary["rank_w1"] = scipy.stats.wasserstein_distance(
-        scores["true_rank"], scores["rank"].ravel()
-    )
+    summary = {name: scores[name].mean() for name in MEANS if name in scores}
+    for name in filter(scores.__contains__, DISTRIBUTIONS):
+        true, drawn = scores[f"true_{name}"], scores[name].ravel()
+        summary[f"{name}_w1"] = scipy.stats.wasserstein_distance(true, drawn)
     if "spread" in scores:
         # A proper score: unlike the cosine, it gains nothing from too little variety.
         error, spread = scores["error"].mean(), scores["spread"].mean()

@@ -13,6 +13,7 @@ from jchgen.data.dataset import Columns, gain_db, row_count, take, with_height
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
+from jchgen.radio.subcarriers import describe_grid
 from jchgen.site.evaluation.metrics import beam_profile
 from jchgen.site.neighbours import NeighbourSearch
 
@@ -46,8 +47,18 @@ def require_same_settings(name: str, site: Site, run: str, trained: Site) -> Non
             )
 
 
+def require_same_subcarriers(name: str, site: Site, run: str, trained: Site) -> None:
+    ours, theirs = trained.subcarriers_hz, site.subcarriers_hz
+    if ours and theirs and (len(ours) != len(theirs) or not np.allclose(ours, theirs, 1e-6, 1)):
+        raise UserError(
+            f"{name} has {describe_grid(theirs)}, and {run} has {describe_grid(ours)}. The "
+            "baselines copy training channels, so both need the same subcarriers. To compare "
+            "narrowband channels, give --data with --subcarrier."
+        )
+
+
 def require_like_channels(name: str, test: Columns, run: str, site: Site, train: Columns) -> None:
-    """Compare each of `test` with the nearest of `train`. Neither has a channel of zeros."""
+    """Compare each of `test` with the nearest of `train`. Both are narrowband, and not zeros."""
     shared = min(each["positions"].shape[1] for each in (test, train))
     search = NeighbourSearch(train["positions"][:, :shared])
     distances, nearest = (x[:, 0] for x in search.nearest(test["positions"][:, :shared]))
