@@ -69,14 +69,20 @@ def resumed(name, folder):
     return run
 
 
-@pytest.mark.parametrize("run", [*STOPPED, "format2/forecast_diffusion", "format3/site_fast"])
+@pytest.mark.parametrize(
+    "run",
+    [
+        pytest.param(run, marks=[pytest.mark.slow] * ("format2" in run))
+        for run in (*STOPPED, "format2/forecast_diffusion", "format3/site_fast")
+    ],
+)
 def test_stopped_runs_and_those_of_other_schedules_give_what_they_gave(run):
     expected = np.load(RELEASED / f"{run}.npz")["made"]
     np.testing.assert_allclose(made_by(RELEASED / run), expected, atol=1e-3 * abs(expected).max())
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * ("format2" in n)) for n in STOPPED]
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * ("convlstm" not in n)) for n in STOPPED]
 )
 def test_a_stopped_run_goes_on_as_its_release_would_have(tmp_path, capsys, name):
     made = made_by(resumed(name, tmp_path))

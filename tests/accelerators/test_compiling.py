@@ -10,6 +10,7 @@ from benchmarks.accelerators import count_for_h100, lower_for_tpu
 from benchmarks.counts import PROGRAMS
 from benchmarks.programs import Program
 
+PAPERS = ("cddim", "forecast_diffusion", "forecast_meanflow")
 BUDGETS = {
     "cfmm, one channel": {"kernels": 450, "written_mb": 40, "launches": 1},
     "cddim, one channel": {"launches": 1},
@@ -39,7 +40,10 @@ def test_a_loop_counts_once_for_each_pass():
 
 
 @pytest.mark.usefixtures("h100")
-@pytest.mark.parametrize("work", PROGRAMS)
+@pytest.mark.parametrize(
+    "work",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x != "cfmm, one channel")) for x in PROGRAMS],
+)
 def test_it_compiles_for_an_h100_within_its_budget(work):
     counts = count_for_h100(PROGRAMS[work])
     assert min(counts.values()) > 0
@@ -47,7 +51,10 @@ def test_it_compiles_for_an_h100_within_its_budget(work):
         assert counts[name] <= most
 
 
-@pytest.mark.parametrize("work", PROGRAMS)
+@pytest.mark.parametrize(
+    "work",
+    [pytest.param(x, marks=[pytest.mark.slow] * x.startswith(PAPERS)) for x in PROGRAMS],
+)
 def test_it_lowers_for_a_tpu(work):
     text = lower_for_tpu(PROGRAMS[work])
     assert not re.search(r"custom_call @(lapack|cu|ducc)", text)

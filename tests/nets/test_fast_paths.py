@@ -136,13 +136,19 @@ class TwoFrames(conv_lstm.ConvLstm):
 @pytest.mark.parametrize(
     ("module", "shapes", "options"),
     [
-        (
+        pytest.param(
             unet.UNetModule(24, jnp.float32),
             [(3, 4, 16, 2), (3, 1), (3, 3)],
             {"training": True, "mutable": ["batch_stats"]},
+            marks=pytest.mark.slow,
         ),
         (TwoFrames(24, jnp.float32), [(2, 3, 5, 2)], {}),
-        (attention_unet.AttentionUNet(16, jnp.float32), [(2, 3, 4, 2), (2, 2), (2, 3, 4, 8)], {}),
+        pytest.param(
+            attention_unet.AttentionUNet(16, jnp.float32),
+            [(2, 3, 4, 2), (2, 2), (2, 3, 4, 8)],
+            {},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["U-Net", "ConvLSTM", "attention U-Net"],
 )

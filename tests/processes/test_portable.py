@@ -35,9 +35,8 @@ def test_a_sampler_runs_without_jchgen(jchgen_command, name):
     check_file((stored["positions"][:4] - (5, 6, 7)).astype(np.float32), stored[name])
 
 
-@pytest.mark.parametrize(
-    "name", ["forecast_fast", pytest.param("forecast_meanflow", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["forecast_fast", "forecast_meanflow"])
 def test_a_predictor_runs_without_jchgen(jchgen_command, name):
     stored = np.load(RELEASED / "expected.npz")
     jchgen_command("export", "model", RELEASED / name, "--draws", 2, "--out", "model.jax")

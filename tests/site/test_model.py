@@ -80,6 +80,7 @@ def test_bad_arguments_are_named(model, positions, options, message):
         model.sample(positions, **options)
 
 
+@pytest.mark.slow
 def test_training_in_bfloat16_is_as_faithful(tmp_path, site, make_samples, small_config, test):
     dataset = Dataset.in_memory("site", site, make_samples(400))
     train(replace(small_config, precision="bfloat16", validations=0), dataset, tmp_path)

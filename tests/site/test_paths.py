@@ -67,6 +67,7 @@ def test_examples_point_to_their_nearest_others_in_one_atlas():
     np.testing.assert_array_equal(batch["neighbours"], others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turned", [False, True], ids=["upright UEs", "UEs at random"])
 def test_without_geometry_it_beats_the_baselines_that_have_it(tmp_path, turned):
     train, test = street(100, 0, turned), street(300, 1, turned)

@@ -58,7 +58,9 @@ def on_step(monkeypatch):
     return arrange
 
 
-@pytest.mark.parametrize("resident_bytes", [2**30, 0], ids=["resident", "streamed"])
+@pytest.mark.parametrize(
+    "resident_bytes", [2**30, pytest.param(0, marks=pytest.mark.slow)], ids=["resident", "streamed"]
+)
 def test_a_stopped_run_resumes_to_the_same_weights(
     tmp_path, dataset, config, on_step, monkeypatch, resident_bytes
 ):
