@@ -112,12 +112,13 @@ def _draw_site(figure: Figure, summary: Summary) -> dict[str, str]:
     return {
         "Strongest beam": f"{np.median(strongest):.0%} of a user's power, median of {len(ranks):,}",
         "Effective rank": f"{ranks.mean():.2f}, mean of {len(ranks):,}",
-    } | (_draw_delays(*axes[2], site, sample, found["delay_profile"]) if has_delays(site) else {})
+    } | (_draw_delays(axes[2], site, sample, found["delay_profile"]) if has_delays(site) else {})
 
 
 def _draw_delays(
-    mean: Axes, spread: Axes, site: Site, sample: Columns, profiles: np.ndarray
+    axes: np.ndarray, site: Site, sample: Columns, profiles: np.ndarray
 ) -> dict[str, str]:
+    mean, spread = axes
     draw_delay_profile(mean, site, profiles.mean(axis=0))
     mean.set_title("Mean delay profile")
     spreads_ns = 1e9 * delay_spread_s(site, profiles)

@@ -54,9 +54,9 @@ class Scenario:
     @property
     def site(self) -> Site:
         panels = Panel(*self.bs_panel), Panel(*self.ue_panel)
-        placed = self.bs_position, self.bs_orientation_deg, self.carrier_hz
         grid = grid_of_flags(self.subcarriers, self.subcarrier_spacing_hz)
-        return Site(*panels, *placed, subcarriers_hz=grid)
+        site = Site(*panels, self.bs_position, self.bs_orientation_deg, self.carrier_hz)
+        return replace(site, subcarriers_hz=grid)
 
 
 # The paper's London scene is not part of Sionna, so its settings are applied to Munich.

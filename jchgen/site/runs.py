@@ -80,13 +80,14 @@ class SiteRun:
         return dataset if self.subcarrier is None else at_subcarrier(dataset, self.subcarrier)
 
     def sample(self, positions: Positions, **settings: Any) -> np.ndarray:
-        """The model's, as channels of `site` in our antenna order."""
+        """The model's, as channels of `site` in our antenna order, at checked positions."""
+        settings |= {"antenna_order": OUR_ORDER, "as_given": True}
         if self.subcarrier is None:
-            return self.model.sample(positions, antenna_order=OUR_ORDER, **settings)
+            return self.model.sample(positions, **settings)
         settings["subcarriers_hz"] = np.take(
             self.model.site.subcarriers_hz or (), [self.subcarrier]
         )
-        return self.model.sample(positions, antenna_order=OUR_ORDER, **settings)[..., 0]
+        return self.model.sample(positions, **settings)[..., 0]
 
     def require_same_site(self, name: str, site: Site, samples: Columns, real: bool = True) -> None:
         """`samples` have one subcarrier. Unless `real`, they need not be like the run's."""

@@ -80,7 +80,7 @@ def as_measured(
     """Empty at the subcarriers that the truth leaves empty."""
     if site.subcarriers_hz is None or (used := truth.any(axis=(1, 2), keepdims=True)).all():
         return generated
-    return generated * used[:, None]
+    return generated * np.expand_dims(used, 1)
 
 
 def traits(site: Site, channels: Complex[np.ndarray, "n ue bs *subcarriers"]) -> Columns:

@@ -207,7 +207,7 @@ class _Scorer:
             if members.any()
         }
         summaries["all"] |= novelty.copying(distances, self.real_distances)
-        per_position = {x: scores[x] for x in ("profile", "delay_profile") if x in scores}
+        per_position = {x: scores[x] for x in scores.keys() & {"profile", "delay_profile"}}
         per_position["cosine"] = scores["cosine"].mean(axis=1)
         per_position["match"] = scores.get("best_guess_match", scores["match"]).mean(axis=1)
         if self._draws > 1:
