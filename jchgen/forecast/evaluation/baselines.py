@@ -21,7 +21,6 @@ BINS_PER_FRAME = 6
 POOLED_UPDATES, TAP_UPDATES = 6, 10
 # The share of the Doppler spectrum that is taken for noise alone.
 QUIET_SHARE = 0.15
-ABOVE_NOISE = 1.2
 MOST_INDEPENDENT_CELLS = 256
 FILTER_VALUES = 2**22
 
@@ -81,7 +80,7 @@ def posteriors(
         tones = np.exp(2j * np.pi * np.outer(its_times, dopplers))
         taps, past, future = taps[:, whole], tones[:frames][whole], tones[frames:]
         density, noise = _pooled_spectrum(taps, past)
-        in_band = density > ABOVE_NOISE * noise  # the other bins would only stand in for noise
+        in_band = density > noise  # the other bins would only stand in for noise
         blur = _blur(frames * dopplers[in_band], density[in_band] - noise, frames, taps.shape[2])
         size = max(FILTER_VALUES // past.size, 1)
         parts = [
