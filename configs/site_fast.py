@@ -1,16 +1,17 @@
-"""The default site model: it moves the paths of a nearby training user, in one network evaluation.
+"""The default site model: a twin, which carries the paths of nearby users to any position.
 
     jchgen train --data SITE
 
-It trains in under a minute on 2 CPU cores. docs/benchmarks.md has its scores.
+200 users train in about a minute on 2 CPU cores. docs/benchmarks.md has its scores. The steps teach
+only how far a draw's gain spreads.
 """
 
-from jchgen.site.paths.config import PathConfig
+from jchgen.site.twin.config import TwinConfig
 from jchgen.training.config import Optimizer
 
-config = PathConfig(
-    epochs=12,
-    batch_size=16,
+config = TwinConfig(
+    epochs=200,
+    batch_size=128,
     validations=1,
-    optimizer=Optimizer(learning_rate=2e-3, warmup=0.05, decay="cosine", beta2=0.98, clip_norm=1.0),
+    optimizer=Optimizer(learning_rate=0.08, decay="cosine"),
 )

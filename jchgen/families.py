@@ -7,7 +7,8 @@ from jchgen.base.errors import UserError
 
 # By name, so that a command imports only the family that it uses.
 FAMILIES = {
-    "paths": "jchgen.site.paths.family:PathFamily",
+    "twin": "jchgen.site.twin.family:TwinFamily",
+    "paths": "jchgen.site.twin.tuned:PathFamily",
     "flow": "jchgen.site.flow:FlowFamily",
     "wiener": "jchgen.forecast.wiener:WienerFamily",
     "autoregressive": "jchgen.forecast.autoregressive:AutoregressiveFamily",

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -58,7 +59,21 @@ def train(
         for name in _changed(as_json(defaults), as_json(config)):
             if reason := unused.get(name) or unused.get(name.partition(".")[0]):
                 raise UserError(f"{flag(name)} does not apply: {reason}. Leave it out.")
+    if defaults and config.kind == "twin" and (run / CONFIG_FILE).exists():
+        config = _as_begun(config, defaults, run)
     importlib.import_module(f"jchgen.{config.task}.training").train(config, dataset, run)
+
+
+def _as_begun(config: TrainConfig, defaults: TrainConfig, run: Path) -> TrainConfig:
+    """Up to 0.4.0, `site_fast` was of the kind `paths`. Its runs go on as that, with the flags."""
+    from jchgen.inference.model import read_family
+    from jchgen.training.run_folder import read_header
+
+    if read_header(run).config["kind"] != "paths":
+        return config
+    flags = {name: x for name, x in vars(config).items() if x != getattr(defaults, name)}
+    begun: TrainConfig = read_family(run, "site").config
+    return replace(begun, **flags)
 
 
 def _changed(defaults: dict[str, Any], given: dict[str, Any]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from jchgen.radio.panels import Panel, Site
 from jchgen.radio.steering import direct_path
 from jchgen.site.training import train
 from jchgen.tasks import load_config
+from tests import yard
 
 # Tolerances and device counts are a CPU's, and the workers would fight over a GPU.
 os.environ |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
@@ -90,6 +91,13 @@ def site_run(tmp_path_factory, make_samples, small_config):
 def fast_run(tmp_path_factory, make_samples):
     run = tmp_path_factory.mktemp("runs") / "fast"
     train(load_config("site_fast"), Dataset.in_memory("site", SITE, make_samples(100)), run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def twin_run(tmp_path_factory):
+    run = tmp_path_factory.mktemp("runs") / "twin"
+    train(replace(load_config("site_fast"), holdout=0.0), yard.dataset(), run)
     return run
 
 

@@ -60,6 +60,14 @@ def test_generate(fast_run):
     assert names["on_device"].shape == (1000, 2, 8)
 
 
+def test_ask_a_twin(twin_run):
+    shutil.copytree(twin_run, "runs/site")
+    exec(example("generate.md", 1), names := {})
+    assert names["guess"].shape == (64, 4, 8, 24)
+    assert names["a"].shape[:6] == (64, 1, 4, 1, 8, names["tau"].shape[-1])
+    assert names["along"].shape == (64, 4, 8, 12)
+
+
 def test_python(fast_run):
     shutil.copytree(fast_run, "runs/site")
     exec(example("python.md"), names := {})

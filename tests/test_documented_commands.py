@@ -88,6 +88,10 @@ def check_train(run, words):
 
 def check_sample(out, words):
     model, arrays = jchgen.load(words[1]), jchgen.read(out).arrays()
+    if "--frames" in words:
+        expected = model.sequences(np.load(out)["tracks"])
+        np.testing.assert_allclose(arrays["csi"], expected, atol=1e-3 * abs(expected).max())
+        return
     given = "--positions" in words
     positions = USERS if given else model.draw_positions(100)
     expected = model.sample(positions, draws=int(after("--draws", words)) if given else 1)

@@ -93,6 +93,14 @@ def test_a_stopped_run_goes_on_as_its_release_would_have(tmp_path, capsys, name)
     assert np.linalg.norm(made - expected["finished"]) < 0.1 * change
 
 
+def test_the_default_config_takes_up_a_run_of_the_former_default(tmp_path, capsys):
+    run = shutil.copytree(FORMAT_2 / "site_fast", tmp_path / "run")
+    assert jchgen.fit(jchgen.read(FORMAT_2 / "site"), run).config.kind == "paths"
+    assert "already trained" in capsys.readouterr().err
+    with pytest.raises(jchgen.UserError, match="seed is 0 there and 7 here"):
+        jchgen.fit(jchgen.read(FORMAT_2 / "site"), run, seed=7)
+
+
 def test_a_stopped_path_model_is_finished(tmp_path, capsys):
     run = resumed("format3/site_fast", tmp_path)
     assert "Resuming at step 12 of 20" in capsys.readouterr().err

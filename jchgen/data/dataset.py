@@ -20,6 +20,7 @@ AXES = {
     "positions": ("coordinate",),
     "los": (),
     "far": (),
+    "extrapolated": (),
     "csi": ("frame", "antenna", "subcarrier"),
     "times_s": ("frame",),
 }

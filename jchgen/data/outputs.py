@@ -58,6 +58,10 @@ class Output:
     def _suffix(self) -> str:
         return self.path.suffix.lower()
 
+    @property
+    def is_file(self) -> bool:
+        return self._suffix in FILE_SUFFIXES
+
     def antenna_order(self, asked: str | None, usual: str) -> str:
         """The order to write in. Dataset folders have ours, and remember the user's."""
         moves(asked or usual)

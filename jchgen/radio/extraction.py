@@ -37,13 +37,12 @@ def wrapped(angles: Any) -> Any:
     return (angles + np.pi) % (2 * np.pi) - np.pi
 
 
-def _by_pair(site: Site, channels: Complex[Any, "n ue bs"]) -> Complex[Any, "n pairs places other"]:
-    _, ue, _, bs = site.by_polarisation
-    return (
-        channels.reshape(-1, *site.by_polarisation)
-        .swapaxes(2, 3)
-        .reshape(len(channels), -1, ue, bs)
-    )
+def by_pair(
+    site: Site, channels: Complex[Any, "n ue bs *tones"]
+) -> Complex[Any, "n pairs places other *tones"]:
+    (_, ue, _, bs), tones = site.by_polarisation, channels.shape[3:]
+    split = channels.reshape(-1, *site.by_polarisation, *tones)
+    return split.swapaxes(2, 3).reshape(len(channels), -1, ue, bs, *tones)
 
 
 def from_pairs(site: Site, pairs: Complex[Any, "n pairs places other"]) -> Complex[Any, "n ue bs"]:
@@ -72,7 +71,7 @@ def _extract(
     """The paths' spatial frequencies and gains, and the rest."""
     exact = channels.astype(np.complex128)
     exact /= np.sqrt((abs(exact) ** 2).mean(axis=(1, 2), keepdims=True))
-    shaped = _by_pair(site, exact.astype(np.complex64))
+    shaped = by_pair(site, exact.astype(np.complex64))
     users, pairs = shaped.shape[:2]
     rest, shape = shaped.reshape(users, pairs, -1), site.panels.grid
     offsets = np.indices(shape).reshape(4, -1).T - (np.array(shape) - 1) / 2

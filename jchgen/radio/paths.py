@@ -41,7 +41,9 @@ class Paths(NamedTuple):
     ) -> "Paths":
         """The paths that have these `spatial_frequencies`."""
         xp, (ue, bs) = frequencies.__array_namespace__(), panels
-        ue_y, ue_z, bs_y, bs_z = (frequencies[..., n] / x for n, x in enumerate(_steps(panels)))
+        ue_y, ue_z, bs_y, bs_z = (
+            frequencies[..., n] / x for n, x in enumerate(frequency_steps(panels))
+        )
         unseen = xp.zeros_like(ue_y)
         return cls(
             gains.reshape(*gains.shape[:-1], ue.polarisations, bs.polarisations),
@@ -52,7 +54,9 @@ class Paths(NamedTuple):
     def spatial_frequencies(self, panels: Panels) -> Float[Any, "*batch paths 4"]:
         """Radians from one antenna to the next, along the UE's columns and rows, then the BS's."""
         cosines = [end[..., axis] for end in (self.arrivals, self.departures) for axis in (1, 2)]
-        each = [cosine * step for cosine, step in zip(cosines, _steps(panels), strict=True)]
+        each = [
+            cosine * step for cosine, step in zip(cosines, frequency_steps(panels), strict=True)
+        ]
         return self.gains.__array_namespace__().stack(each, axis=-1)
 
 
@@ -101,6 +105,27 @@ def frequency_response(
     return _product(gains, _phasors(-2 * np.pi * delays_s, subcarriers_hz).astype(gains.dtype))
 
 
+def gram(
+    paths: Paths, panels: Panels, subcarriers_hz: Float[Any, " subcarriers"]
+) -> Complex[Any, "*batch paths paths"]:
+    """The mean product of one path's conjugate channel with another's, both at unit gain."""
+    assert paths.delays_s is not None
+    tones = _phasors(-2 * np.pi * paths.delays_s, subcarriers_hz)
+    factors = *steering_vectors(panels, paths.spatial_frequencies(panels)), tones
+    return math.prod(_product(x.conj(), x.mT) / x.shape[-1] for x in factors)
+
+
+def to_sionna(
+    paths: Paths, panels: Panels
+) -> tuple[Complex[Any, "rows 1 ue 1 bs paths 1"], Float[Any, "rows 1 1 paths"]]:
+    """Sionna's (a, tau), for one receiver, one transmitter and one instant in each row."""
+    assert paths.delays_s is not None
+    count = paths.delays_s.shape[-1]
+    alone = (x.reshape(-1, count, 1, *x.shape[paths.delays_s.ndim :]) for x in paths[:3])
+    each = response(Paths(*alone), panels).transpose(0, 2, 3, 1)
+    return each[:, None, :, None, :, :, None], paths.delays_s.reshape(-1, 1, 1, count)
+
+
 def steering_vectors(
     panels: Panels, frequencies: Float[Any, "*batch 4"]
 ) -> tuple[Complex[Any, "*batch ue_places"], Complex[Any, "*batch bs_places"]]:
@@ -112,7 +137,7 @@ def steering_vectors(
     return _outer(*lines[:2]), _outer(*lines[2:])
 
 
-def _steps(panels: Panels) -> list[float]:
+def frequency_steps(panels: Panels) -> list[float]:
     """The spatial frequencies of a unit direction cosine. Rows count downward."""
     return [2 * np.pi * x for panel in panels for x in (panel.spacing[1], -panel.spacing[0])]
 

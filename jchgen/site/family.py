@@ -1,29 +1,33 @@
 """What a family of site models must do, and what each has: the site and the map of its users."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import chex
 import jax
+import numpy as np
 from jaxtyping import Array, Complex, Float, Key
 from pydantic import TypeAdapter
 
 from jchgen.data.npz import read_arrays
-from jchgen.data.pipeline import Feed, Index
+from jchgen.data.pipeline import Feed, Index, NoFeed
 from jchgen.data.split import Rows
 from jchgen.inference.batching import draw_key
 from jchgen.inference.family import Batch, Family
 from jchgen.radio.antenna_order import to_order
 from jchgen.radio.panels import Site
+from jchgen.radio.subcarriers import Subcarriers
 from jchgen.site.site_map import SiteMap
 from jchgen.training.run_folder import write_arrays
 from jchgen.training.step import Objective
 
 MAP_FILE = "site_map.npz"
+SHARED_ROW = 2**32 - 1  # no channel has this number
 
-Channels = Complex[Array, "batch ue bs"]
+Channels = Complex[Array, "batch ue bs *subcarriers"]
 Local = Float[Array, "batch 3"]
 """Metres from the site map's origin."""
 
@@ -31,12 +35,21 @@ Local = Float[Array, "batch 3"]
 class Settings(NamedTuple):
     steps: int | None
     antenna_order: str
+    consistent: bool = False
+    """Whether all rows of a draw are in one world. This and what follows is for twins."""
+    subcarriers_hz: Subcarriers | None = None
+    """None: those of the site, if it has any."""
+    output: Literal["channels", "paths", "best guess"] = "channels"
+    frames: int | None = None
+    """If a row is a track, its points."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SiteFamily(Family):
     wideband: ClassVar[bool] = False
     """Whether it learns all subcarriers. If not, it is given one, and a site without them."""
+    is_twin: ClassVar[bool] = False
+    """Whether its `sample` serves all of `Settings`."""
 
     site: Site
     site_map: SiteMap
@@ -67,8 +80,18 @@ class SiteFamily(Family):
     def activations(self) -> int:
         """Values per channel in the widest layer."""
 
+    @property
+    def measured_hz(self) -> Float[np.ndarray, " subcarriers"] | None:
+        """The subcarriers from which it knows delays, if it does."""
+        return None
+
+    def values_per_row(self, settings: Settings) -> int:
+        """`activations`, for any settings."""
+        entries = math.prod(self.site.narrowband.channel_shape) * len(settings.subcarriers_hz or ())
+        return max(self.activations, 2 * entries)
+
     @abstractmethod
-    def objective(self, index: Index, rows: Rows) -> tuple[Objective, Feed, int]:
+    def objective(self, index: Index, rows: Rows) -> tuple[Objective, Feed | NoFeed, int]:
         """The objective on the training `rows`, its feed, and the examples in a pass."""
 
     @abstractmethod
@@ -79,11 +102,15 @@ class SiteFamily(Family):
 
     def sample(
         self, weights: Any, keys: Key[Array, " batch"], local: Local, settings: Settings
-    ) -> Channels:
+    ) -> Any:
         channels = self.channels(weights, keys, local, settings.steps)
         chex.assert_shape(channels, (len(local), *self.site.channel_shape))
         return to_order(self.site, channels, settings.antenna_order)
 
-    def outputs(self, weights: Any, seed: Array, batch: Batch, settings: Settings) -> Channels:
-        keys = jax.vmap(draw_key, (None, 0, 0))(seed, batch.row, batch.draw)
-        return self.sample(weights, keys, batch.inputs, settings)
+    def outputs(self, weights: Any, seed: Array, batch: Batch, settings: Settings) -> Any:
+        rows = 0 * batch.row + np.uint32(SHARED_ROW) if settings.consistent else batch.row
+        keys = jax.vmap(draw_key, (None, 0, 0))(seed, rows, batch.draw)
+        if not (frames := settings.frames):
+            return self.sample(weights, keys, batch.inputs, settings)
+        points = self.sample(weights, keys.repeat(frames), batch.inputs.reshape(-1, 3), settings)
+        return points.reshape(len(keys), frames, math.prod(points.shape[1:3]), -1)

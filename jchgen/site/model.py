@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,11 @@ from jchgen.data.dataset import as_positions
 from jchgen.inference.batching import full_batch, in_batches, whole, writable
 from jchgen.inference.model import Model, Progress
 from jchgen.inference.portable import RowFunction
+from jchgen.radio import paths as radio
 from jchgen.radio.panels import Site
+from jchgen.radio.paths import Paths
+from jchgen.radio.subcarriers import Subcarriers, as_subcarriers
+from jchgen.site import tracks as routes
 from jchgen.site.coverage import Coverage, require_metres
 from jchgen.site.family import Channels, Local, Settings, SiteFamily
 from jchgen.site.site_map import SiteMap
@@ -25,6 +29,18 @@ from jchgen.site.site_map import SiteMap
 # Up to here, float32 resolves a millimetre.
 MOST_FLOAT32_M = 2**14
 POSITION_BATCH = 2**16
+
+
+class World(NamedTuple):
+    """One possible site, of all that fit the training users."""
+
+    key: PRNGKeyArray
+
+
+class Localised(NamedTuple):
+    """Positions in metres from the middle of the site, which float32 holds to the millimetre."""
+
+    local: Float[Any, "*batch 3"]
 
 
 class SiteModel(Model[SiteFamily]):
@@ -38,17 +54,73 @@ class SiteModel(Model[SiteFamily]):
     def site_map(self) -> SiteMap:
         return self.family.site_map
 
+    @property
+    def is_twin(self) -> bool:
+        """Whether it has consistent draws, a best guess, paths and sequences."""
+        return self.family.is_twin
+
     @cached_property
     def full_batch(self) -> int:
-        return full_batch(self.family.activations, optax.tree.size(self.variables["params"]))
+        values = self.family.values_per_row(self.settings())
+        return full_batch(values, optax.tree.size(self.variables["params"]))
+
+    def batch_for(self, settings: Settings) -> int:
+        """`full_batch`, for any settings."""
+        if settings == self.settings(settings.steps, settings.antenna_order):
+            return self.full_batch
+        return full_batch(self.family.values_per_row(settings) * (settings.frames or 1))
 
     @cached_property
     def coverage(self) -> Coverage:
         return Coverage(self.site_map)
 
-    def settings(self, steps: int | None = None, antenna_order: str | None = None) -> Settings:
+    def settings(
+        self,
+        steps: int | None = None,
+        antenna_order: str | None = None,
+        subcarriers_hz: ArrayLike | None = None,
+        **others: Any,
+    ) -> Settings:
         """A call's, checked, with the run's in place of None."""
-        return Settings(self._steps(steps), antenna_order or self.site.antenna_order)
+        order = antenna_order or self.site.antenna_order
+        settings = Settings(self._steps(steps), order, **others)
+        if others and not self.is_twin and settings != Settings(*settings[:2]):
+            raise UserError(
+                f"This model ({self.name}) gives only independent channels. For consistent draws, "
+                "a best guess, paths or moving users, train --config site_fast."
+            )
+        if settings.frames and not self.site.carrier_hz:
+            raise UserError(
+                "A moving user's Doppler shift needs the carrier, which the training data did not "
+                "give. Train with --carrier-hz."
+            )
+        if subcarriers_hz is None:
+            return settings
+        grid = as_subcarriers("subcarriers_hz", subcarriers_hz)
+        if grid == self.site.subcarriers_hz:
+            return settings
+        if self.family.measured_hz is None:
+            raise UserError(
+                "This run learned from one subcarrier, so it knows no delays and has no other "
+                "subcarriers. Leave them out, or train site_fast on wideband data."
+            )
+        if self.site.carrier_hz and max(-grid[0], grid[-1]) >= self.site.carrier_hz / 2:
+            raise UserError(
+                f"The subcarriers reach {max(grid, key=abs):g} Hz, and the carrier is "
+                f"{self.site.carrier_hz:g} Hz. Give offsets from the carrier, under half of it."
+            )
+        return settings._replace(subcarriers_hz=grid)
+
+    def is_extrapolated(self, subcarriers_hz: ArrayLike) -> Bool[np.ndarray, " subcarriers"]:
+        """Whether each offset lies outside the measured band, by more than its spacing."""
+        grid, measured = as_subcarriers("subcarriers_hz", subcarriers_hz), self.family.measured_hz
+        if measured is None:
+            return ~np.isin(grid, self.site.subcarriers_hz or 0)
+        gaps, after = np.diff(measured), measured.searchsorted(grid).clip(1, len(measured) - 1)
+        nearest = np.minimum(abs(grid - measured[after - 1]), abs(grid - measured[after]))
+        inside = (measured[0] <= np.array(grid)) & (np.array(grid) <= measured[-1])
+        # A wide gap between two bands is outside both.
+        return nearest > np.median(gaps) * np.where(inside, 4, 1.001)
 
     def draw_positions(
         self, count: int, *, seed: int = 0, first: int = 0
@@ -69,60 +141,169 @@ class SiteModel(Model[SiteFamily]):
         """Whether each position is far from all training users, so that its channel is a guess."""
         return self.coverage.is_far(as_positions("positions", positions))
 
+    def draw_tracks(
+        self,
+        count: int,
+        frames: int,
+        frame_period_s: float,
+        speed_kmh: tuple[float, float],
+        *,
+        seed: int = 0,
+        first: int = 0,
+    ) -> Float[np.ndarray, "count frames coordinates"]:
+        """Straight and level, from `draw_positions`, each at its own heading and speed."""
+        starts = self.draw_positions(count, seed=seed, first=first)
+        return routes.straight(starts, frames, frame_period_s, speed_kmh, seed, first)
+
+    def localise(self, positions: ArrayLike) -> Localised:
+        """Positions [..., 2 or 3] in a form that the pure calls take under `jit` without loss."""
+        given = np.asarray(positions)
+        flat = as_positions("positions", given.reshape(-1, *given.shape[-1:]))
+        return Localised(self.site_map.to_local(flat).reshape(*given.shape[:-1], 3))
+
+    def realise(self, key: PRNGKeyArray) -> World:
+        self.settings(consistent=True)
+        return World(key)
+
+    def paths_at(
+        self, world: World, positions: Float[Array, "*batch coordinates"] | Localised
+    ) -> Paths:
+        """Pure and deterministic. Their channel is continuous in position."""
+        return self._pure(world.key, positions, self.settings(consistent=True, output="paths"))
+
     def generate(
         self,
         key: PRNGKeyArray,
-        positions: Float[Array, "*batch coordinates"],
+        positions: Float[Array, "*batch coordinates"] | Localised,
         steps: int | None = None,
         antenna_order: str | None = None,
-    ) -> Complex[Array, "*batch ue bs"]:
+        *,
+        consistent: bool = False,
+        subcarriers_hz: Subcarriers | None = None,
+    ) -> Complex[Array, "..."]:
         """The pure form of `sample`: one channel per position. Pass the model through `jit` too."""
-        local = jnp.asarray(self.site_map.to_local(positions)).reshape(-1, 3)
-        keys, settings = jax.random.split(key, len(local)), self.settings(steps, antenna_order)
-        channels = self.family.sample(self.weights, keys, local, settings)
-        return channels.reshape(*positions.shape[:-1], *self.site.channel_shape)
+        settings = self.settings(steps, antenna_order, subcarriers_hz, consistent=consistent)
+        return self._pure(key, positions, settings)
+
+    def _pure(self, key: PRNGKeyArray, positions: Any, settings: Settings) -> Any:
+        if isinstance(positions, Localised):
+            local = positions.local
+        else:
+            farthest = abs(self.site_map.origin).max()
+            if positions.dtype.itemsize < 8 and farthest > MOST_FLOAT32_M:
+                raise UserError(
+                    f"The site is {farthest:,.0f} m from the origin, too far for positions in "
+                    f"{positions.dtype}, which jit makes of any array. Pass "
+                    "model.localise(positions) instead, made from float64 outside jit."
+                )
+            local = self.site_map.to_local(positions)
+        flat = jnp.asarray(local).reshape(-1, 3)
+        share = jnp.broadcast_to if settings.consistent else jax.random.split
+        made = self.family.sample(self.weights, share(key, len(flat)), flat, settings)
+        return jax.tree.map(lambda x: x.reshape(*local.shape[:-1], *x.shape[1:]), made)
 
     def sample(
         self,
         positions: ArrayLike,
         *,
         draws: int | None = None,
+        consistent: bool = False,
+        subcarriers_hz: ArrayLike | None = None,
         steps: int | None = None,
         seed: int = 0,
         first: int = 0,
         antenna_order: str | None = None,
         as_given: bool = False,
         on_progress: Progress = lambda done: None,
-    ) -> Complex[np.ndarray, "n *draws ue bs"]:
-        """Channels at `positions` [N, 2 or 3]: [N, ue, bs], or [N, draws, ue, bs].
+    ) -> Complex[np.ndarray, "n ..."]:
+        """Channels at `positions` [N, 2 or 3]: [N, draws, ue, bs, subcarriers].
 
-        A channel depends on the seed, the number of its draw and the number of its position, which
-        counts from `first`. So a long list can be sampled in pieces. Antennas are in the order of
-        the training data, unless `antenna_order` names another. `as_given` skips the check that
+        Without `draws`, or at a site without subcarriers, that axis is missing. A channel depends
+        on the seed, the number of its draw and the number of its position, which counts from
+        `first`. So a long list can be sampled in pieces. If `consistent`, each draw is one world,
+        in which a channel depends on its position and not on that number. Antennas are in the order
+        of the training data, unless `antenna_order` names another. `as_given` skips the check that
         the positions are not latitude and longitude.
         """
+        settings = self.settings(steps, antenna_order, subcarriers_hz, consistent=consistent)
+        local = self._local(positions, as_given or consistent)
+        return writable(self.sample_local(local, draws, settings, seed, first, on_progress))
+
+    def best_guess(
+        self,
+        positions: ArrayLike,
+        *,
+        subcarriers_hz: ArrayLike | None = None,
+        antenna_order: str | None = None,
+        as_given: bool = False,
+    ) -> Complex[np.ndarray, "n ue bs ..."]:
+        """At each position, the one channel most like the true one, but for a common phase."""
+        settings = self.settings(None, antenna_order, subcarriers_hz, output="best guess")
+        return writable(self.sample_local(self._local(positions, as_given), None, settings))
+
+    def paths(
+        self,
+        positions: ArrayLike,
+        *,
+        draws: int | None = None,
+        consistent: bool = False,
+        seed: int = 0,
+        first: int = 0,
+    ) -> Paths:
+        """Those of the channels that `sample` gives, in NumPy, as [N, draws, paths, ...]."""
+        settings = self.settings(consistent=consistent, output="paths")
+        made = self.sample_local(self._local(positions), draws, settings, seed, first)
+        return Paths(*jax.tree.map(writable, made))
+
+    def to_sionna(
+        self, paths: Paths
+    ) -> tuple[Complex[Any, "rows 1 ue 1 bs paths 1"], Float[Any, "rows 1 1 paths"]]:
+        """(a, tau) for Sionna's `cir_to_ofdm_channel`, in its antenna order. Draws become rows."""
+        return radio.to_sionna(paths, self.site.panels)
+
+    def sequences(
+        self,
+        tracks: ArrayLike,
+        *,
+        consistent: bool = False,
+        subcarriers_hz: ArrayLike | None = None,
+        seed: int = 0,
+        first: int = 0,
+        antenna_order: str | None = None,
+    ) -> Complex[np.ndarray, "n frames antennas subcarriers"]:
+        """The CSI along `tracks` [N, frames, 2 or 3], with the UE's antennas slowest.
+
+        Each track has a world of its own, unless they are `consistent` with each other.
+        """
+        local = self.localise(routes.as_tracks("tracks", tracks)).local
+        settings = self.settings(
+            None, antenna_order, subcarriers_hz, consistent=consistent, frames=local.shape[1]
+        )
+        return writable(self.sample_local(local, None, settings, seed, first))
+
+    def _local(self, positions: ArrayLike, as_given: bool = True) -> Float[np.ndarray, "n 3"]:
         positions = as_positions("positions", positions)
         if not as_given:
             require_metres(self.site_map, positions)
-        local, settings = self.site_map.to_local(positions), self.settings(steps, antenna_order)
-        return writable(self.sample_local(local, draws, settings, seed, first, on_progress))
+        return self.site_map.to_local(positions)
 
     def sample_local(
         self,
-        local: Float[np.ndarray, "n 3"],
+        local: Float[np.ndarray, "n *frames 3"],
         draws: int | None,
         settings: Settings,
-        seed: int,
-        first: int,
-        on_progress: Progress,
-    ) -> Complex[np.ndarray, "n *draws ue bs"]:
-        """`sample`, in float32 metres from the site map's origin. It may be read-only."""
+        seed: int = 0,
+        first: int = 0,
+        on_progress: Progress = lambda done: None,
+    ) -> Any:
+        """What `settings` ask for, at float32 metres from the map's origin. It may be read-only."""
         each = 1 if draws is None else whole("draws", draws, 1, 2**30)
         whole("first + the number of positions", whole("first", first, 0) + len(local), 1)
-        channels = self._in_batches(
-            local, settings, self.full_batch, seed, first, on_progress, each
-        )
-        return channels if draws is None else channels.reshape(-1, draws, *channels.shape[1:])
+        largest = self.batch_for(settings)
+        made = self._in_batches(local, settings, largest, seed, first, on_progress, each)
+        if draws is None:
+            return made
+        return jax.tree.map(lambda x: x.reshape(-1, draws, *x.shape[1:]), made)
 
     def batches(
         self,

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jchgen.base.errors import UserError
-from jchgen.data.dataset import Columns, concatenate, with_height
+from jchgen.data.dataset import Columns, concatenate, gain_db, with_height
+from jchgen.data.narrowband import mid_band
 from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
@@ -72,11 +73,11 @@ class SiteMap(NamedTuple):
 
 
 def _per_user(site: Site, samples: Columns) -> Columns:
-    positions, channels = samples["positions"], samples["channels"].astype(np.complex128)
+    positions, channels = samples["positions"], samples["channels"]
     direct = np.zeros(len(channels), bool)
     if site.bs_position is not None:
         path = direct_path(site, with_height(positions) - site.bs_position)
-        direct = is_dominated(site, channels, path)
-    power = (abs(channels) ** 2).mean(axis=(1, 2))
+        direct = is_dominated(site, mid_band(site, channels).astype(np.complex128), path)
+    power = 10 ** (gain_db(channels) / 10)
     # A view would keep the whole record alive.
     return {"positions": positions.copy(), "power": power, "direct": direct}

@@ -85,8 +85,11 @@ def test_a_family_that_is_not_listed_is_named(refusal, tmp_path):
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
-def test_a_model_that_passes_through_jit_leaves_no_constants(kind):
-    model, key = jchgen.load(RUNS[kind]), jax.random.key(0)
+def test_a_model_that_passes_through_jit_leaves_no_constants(kind, request):
+    model, key = (
+        jchgen.load(RUNS.get(kind) or request.getfixturevalue("fast_run")),
+        jax.random.key(0),
+    )
     given = POSITIONS if model.config.task == "site" else HISTORY
     assert model.config.kind == kind
     own = {np.asarray(x).tobytes() for x in jax.tree.leaves((model, model.family.fitted))}

@@ -14,8 +14,7 @@ from jchgen.radio.panels import OUR_ORDER, Panel, Site
 from jchgen.radio.paths import Paths, response
 from jchgen.site.evaluation import metrics, novelty
 from jchgen.site.evaluation.baselines import Neighbours
-from jchgen.site.paths.atlas import survey
-from jchgen.site.paths.generator import Atlas
+from jchgen.site.twin.atlas import survey
 
 STORED_RUN = Path(__file__).parents[1] / "released/format2/site_fast"
 SITE = Site(Panel(4, 8), Panel(2, 2), (0.0, 0.0, 12.0), (20.0, 5.0, 0.0))
@@ -46,7 +45,10 @@ def test_the_bs_and_its_image_are_found_from_the_channels_alone():
 
 
 def test_a_survey_gives_the_traits_that_the_shipped_weights_learned_from():
-    stored, dataset = Atlas.read(STORED_RUN).users, jchgen.read(STORED_RUN / "train.npz")
+    stored, dataset = (
+        jchgen.load(STORED_RUN).family.tables.users,
+        jchgen.read(STORED_RUN / "train.npz"),
+    )
     site, samples = dataset.info, dataset.arrays(OUR_ORDER)
     bs_place = site.bs_position - (samples["positions"][0] - stored.place[0])
     users, _ = survey(site, bs_place, stored.place, samples["channels"], stored.source.shape[1])
@@ -71,7 +73,7 @@ def test_examples_point_to_their_nearest_others_in_one_atlas():
 @pytest.mark.parametrize("turned", [False, True], ids=["upright UEs", "UEs at random"])
 def test_without_geometry_it_beats_the_baselines_that_have_it(tmp_path, turned):
     train, test = street(100, 0, turned), street(300, 1, turned)
-    model = jchgen.fit(Dataset.in_memory("street", BARE, train), tmp_path, holdout=0, steps=60)
+    model = jchgen.fit(Dataset.in_memory("street", BARE, train), tmp_path, holdout=0)
     neighbours = Neighbours(SITE, train)
     generated = model.sample(test["positions"], draws=8)
     ours, drawn, nearest = (
@@ -86,6 +88,7 @@ def test_without_geometry_it_beats_the_baselines_that_have_it(tmp_path, turned):
     assert ours["cosine"] > nearest["cosine"]
     assert ours["gain_error_db"] < nearest["gain_error_db"]
     assert ours["rank_w1"] < 0.06
+    assert 0.85 < ours["gain_coverage"] < 1.15
     made, real = (
         novelty.distance_to_nearest(x, train["channels"])
         for x in (generated[:, 0], test["channels"])

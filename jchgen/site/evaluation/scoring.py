@@ -141,7 +141,7 @@ def _of_run(run: SiteRun, steps: int | None, seed: int) -> Source:
     def generate(where: np.ndarray, draws: int, first: int, **more: bool) -> np.ndarray:
         return run.sample(where, draws=draws, steps=steps, seed=seed, first=first, **more)
 
-    if not run.model.family.wideband:
+    if not run.model.is_twin:
         return Source(generate, generate)
     best_guess = partial(run.model.best_guess, antenna_order=OUR_ORDER)
     consistent = partial(generate, consistent=True)

@@ -1,4 +1,4 @@
-"""Teach the path model to give a user's channel from the others', by the energy score."""
+"""Teach the narrowband network to give a user's channel from the others', by the energy score."""
 
 from functools import partial
 
@@ -13,13 +13,15 @@ from jchgen.base.console import note
 from jchgen.data.dataset import Columns, gain_db, row_count, take
 from jchgen.inference.batching import in_batches
 from jchgen.methods.interface import Loss
+from jchgen.nets.path_net import PathModule
 from jchgen.radio.beamspace import to_beams
 from jchgen.radio.panels import Site
-from jchgen.site.paths import mixing
-from jchgen.site.paths.atlas import Users
-from jchgen.site.paths.config import PathConfig
-from jchgen.site.paths.generator import heads, initial_variables
-from jchgen.site.paths.image_sources import ImageSources
+from jchgen.site.twin import mixing
+from jchgen.site.twin.atlas import Users
+from jchgen.site.twin.config import PathConfig, PathNet
+from jchgen.site.twin.features import WIDTHS, NeighbourFeatures, PathFeatures
+from jchgen.site.twin.image_sources import ImageSources
+from jchgen.site.twin.narrowband import heads, shipped
 from jchgen.training.step import Objective, Variables
 
 # Each term's weight, and its reward for spread. 0.5 is the proper score; a little less costs it
@@ -37,6 +39,13 @@ CHECK_BATCH = 32
 CHECK_DRAWS = 4
 
 Batch = dict[str, Array]
+
+
+def initial_variables(config: PathConfig, key: PRNGKeyArray) -> Variables:
+    if config.prior and config.network == PathNet():
+        return shipped()
+    features = (jnp.zeros((1, WIDTHS[kind])) for kind in (NeighbourFeatures, PathFeatures))
+    return dict(PathModule(config.network.width).init(key, *features))
 
 
 def examples(samples: Columns, neighbours: Int[np.ndarray, "n neighbours"]) -> Columns:
@@ -74,7 +83,7 @@ def _scores(
     """Two draws from every neighbour, so that the choice among them is averaged out exactly."""
     near = Users(*(batch[f"users.{name}"][batch["neighbours"]] for name in Users._fields))
     sources = ImageSources(*(batch[f"sources.{name}"] for name in ImageSources._fields))
-    of_neighbours, of_paths = heads(config, variables)
+    of_neighbours, of_paths = heads(variables)
     view = mixing.view(of_neighbours, sources, batch["local"], near)
     size, count = view.log_weights.shape
     each, features = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (near, view.features))
@@ -83,7 +92,8 @@ def _scores(
     noises = jax.random.uniform(key, (2, *changes.fading.shape, mixing.NOISE_PER_PATH), minval=-1)
 
     def drawn(noise: Array) -> dict[str, Array]:
-        return _described(site, mixing.channels(site, each, changes, noise), view.gain_db.ravel())
+        channels = mixing.waves(site, each, changes, noise)[1]
+        return _described(site, channels * mixing.to_unit_power(channels), view.gain_db.ravel())
 
     both = jax.vmap(drawn)(noises)
     truth = _described(site, batch["channels"], batch["true_gain_db"])

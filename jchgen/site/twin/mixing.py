@@ -13,9 +13,9 @@ from jchgen.data.split import SAME_PLACE_M
 from jchgen.radio.extraction import apertures, from_pairs
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths, response
-from jchgen.site.paths.atlas import Users
-from jchgen.site.paths.features import AMPLITUDE, BELONGS, NeighbourFeatures, PathFeatures, stacked
-from jchgen.site.paths.image_sources import ImageSources, frequencies_from
+from jchgen.site.twin.atlas import Users
+from jchgen.site.twin.features import AMPLITUDE, BELONGS, NeighbourFeatures, PathFeatures, stacked
+from jchgen.site.twin.image_sources import ImageSources, frequencies_from
 
 Head = Callable[[Array], Array]
 
@@ -34,9 +34,18 @@ class View(NamedTuple):
     """That of a channel that is made from each."""
     source_shares: Float[Array, "batch sources"]
     """The weighted mean."""
+    distance: Float[Array, "batch neighbours"]
+    moved_db: Float[Array, "batch neighbours"]
+    """Each one's gain, carried to the position."""
 
 
-def view(head: Head, sources: ImageSources, place: Float[Array, "batch 3"], near: Users) -> View:
+def view(
+    head: Head,
+    sources: ImageSources,
+    place: Float[Array, "batch 3"],
+    near: Users,
+    presence: Array | float = 1.0,
+) -> View:
     """Weigh the users `near` each `place`, as [batch, neighbours], and carry their gains to it."""
     offset, origins = place[:, None] - near.place, jnp.asarray(sources.places)
     distance = _length(offset) + SAME_PLACE_M
@@ -45,9 +54,10 @@ def view(head: Head, sources: ImageSources, place: Float[Array, "batch 3"], near
     step, reach = offset / spacing[..., None], distance / spacing
     from_source = near.place - origins[near.source[..., 0]]
     rays = from_source, near.place - origins[None, :1]
-    features = stacked(_neighbour_features(near, step, reach, spacing, *rays))
+    features = stacked(_neighbour_features(near, step, reach, spacing, *rays, presence))
     choice, for_gain, blend = jnp.moveaxis(head(features), -1, 0)
-    log_weights = jax.nn.log_softmax(2 * choice - DISTANCE_POWER * jnp.log(reach + 0.02))
+    logits = 2 * choice - DISTANCE_POWER * jnp.log(reach + 0.02)
+    log_weights = jax.nn.log_softmax(logits + jnp.log(presence))
 
     # Free-space loss from the strongest path's source, then a step towards the others' gains.
     def range_from(ray: Array) -> Array:
@@ -60,7 +70,7 @@ def view(head: Head, sources: ImageSources, place: Float[Array, "batch 3"], near
     common_db = jnp.sum(weights * moved_db, 1)[:, None]
     gain = moved_db + jax.nn.sigmoid(2 * blend) * (common_db - moved_db)
     shares = jnp.sum(jax.lax.stop_gradient(jnp.exp(log_weights))[..., None] * near.source_shares, 1)
-    return View(features, log_weights, gain, shares)
+    return View(features, log_weights, gain, shares, distance, moved_db)
 
 
 def _neighbour_features(
@@ -70,9 +80,10 @@ def _neighbour_features(
     spacing: Float[Array, "batch 1"],
     own_ray: Float[Array, "batch neighbours 3"],
     main_ray: Float[Array, "batch neighbours 3"],
+    presence: Float[Array, "batch neighbours"] | float,
 ) -> NeighbourFeatures:
     """`step` and its length `reach` are in units of `spacing`, which is in metres like the rays."""
-    closeness = jax.nn.softmax(-2 * jnp.log(reach + 0.1))
+    closeness = jax.nn.softmax(-2 * jnp.log(reach + 0.1) + jnp.log(presence))
 
     def mean(values: Array) -> Array:
         weights = closeness.reshape(closeness.shape + (1,) * (values.ndim - 2))
@@ -87,13 +98,14 @@ def _neighbour_features(
         return jnp.stack([jnp.tanh(along / 2), jnp.tanh(across / 2), log_turn / 2 + 1], axis=-1)
 
     apart = sum((step[:, :, None, axis] - step[:, None, :, axis]) ** 2 for axis in range(3))
+    crowd = jnp.broadcast_to(presence, reach.shape)[:, None] / (1 + 2 * apart)
     usual_beams = 2 * jnp.sum(near.signature * mean(near.signature), -1) - 1
     shares, gain_gap = near.source_shares, (near.gain_db - mean(near.gain_db)) / 10
     return NeighbourFeatures(
         log_distance=jnp.log(reach + 0.05),
         closeness=2 * closeness,
         on_the_crowded_side=jnp.tanh(jnp.sum(step * mean(step), -1)),
-        crowding=jnp.log(jnp.sum(jnp.reciprocal(1 + 2 * apart), -1)) - 1,
+        crowding=jnp.log(jnp.sum(crowd, -1)) - 1,
         step_to_own_ray=step_to(own_ray),
         step_to_main_ray=step_to(main_ray),
         usual_beams=usual_beams,
@@ -162,24 +174,31 @@ def changes(
     )
 
 
-def channels(
-    site: Site, user: Users, changed: Changes, noise: Float[Array, "batch paths noise"]
-) -> Complex[Array, "batch ue bs"]:
-    """At unit mean power. `noise` is uniform on [−1, 1]."""
+def waves(
+    site: Site,
+    user: Users,
+    changed: Changes,
+    noise: Float[Array, "batch paths noise"],
+    turned: Float[Array, "batch paths"] | float = 0.0,
+) -> tuple[Paths, Complex[Array, "batch ue bs"]]:
+    """The paths, and their channel with the user's rest. `noise` is uniform on [−1, 1]."""
     chex.assert_shape(noise, (*changed.fading.shape, NOISE_PER_PATH))
     spread = np.float32(3**0.5) * noise  # to unit variance
     frequencies = changed.frequencies + changed.blur * spread[..., :4]
     size = jnp.exp(changed.log_amplitude + changed.fading * spread[..., 4])
-    phase = np.pi * changed.scramble * noise[..., 5]
+    phase = np.pi * changed.scramble * noise[..., 5] + turned
     factor = jax.lax.complex(size * jnp.cos(phase), size * jnp.sin(phase))
     paths = Paths.seen_at(frequencies, user.amplitudes * factor[..., None], site.panels)
     # What no path explains goes along with the strongest.
     turn = frequencies[:, :1] - user.frequencies[:, :1]
     alike = jnp.broadcast_to(factor[:, :1, None], user.amplitudes[:, :1].shape)
     along = response(Paths.seen_at(turn, alike, site.panels), site.panels)
-    total = response(paths, site.panels) + from_pairs(site, user.rest) * along
-    power = jnp.mean((total * total.conj()).real, axis=(1, 2), keepdims=True)
-    return total * jax.lax.rsqrt(power + 1e-20)
+    return paths, response(paths, site.panels) + from_pairs(site, user.rest) * along
+
+
+def to_unit_power(channels: Complex[Array, "batch ue bs"]) -> Float[Array, "batch 1 1"]:
+    power = jnp.mean((channels * channels.conj()).real, axis=(1, 2), keepdims=True)
+    return jax.lax.rsqrt(power + 1e-20)
 
 
 def _length(vectors: Float[Array, "*batch axes"]) -> Float[Array, "*batch"]:

@@ -10,8 +10,8 @@ from jchgen.radio.extraction import apertures, extract, wrapped
 from jchgen.radio.panels import Site
 from jchgen.site.evaluation.metrics import beam_profile
 from jchgen.site.neighbours import NeighbourSearch
-from jchgen.site.paths.features import Traits, stacked
-from jchgen.site.paths.image_sources import ImageSources, fit_sources, frequencies_from
+from jchgen.site.twin.features import Traits, stacked
+from jchgen.site.twin.image_sources import ImageSources, fit_sources, frequencies_from
 
 SIGNATURE = 16
 # How far a path may lie from a source's, in units of the resolution, and still be counted as its.

@@ -76,6 +76,7 @@ class PathFeatures(NamedTuple):
 WIDTHS = {Traits: 16, NeighbourFeatures: 19, PathFeatures: 42}
 # Columns of the stacked traits. Only fields of one column come before them.
 AMPLITUDE, BELONGS = map(Traits._fields.index, ("amplitude", "belongs"))
+UE_WEIGHTS = slice(-2, None)
 
 
 def stacked(

@@ -1,0 +1,324 @@
+"""The twin of a wideband site: its neighbours' paths, carried to a position along their wavefronts.
+
+Each path is taken from the neighbour that speaks best for its source. Shadows run along rays, so
+one that stands on the same ray counts for more than one that stands beside it.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Complex, Float, Int
+
+from jchgen.base.console import note
+from jchgen.data.dataset import gain_db
+from jchgen.data.split import SAME_PLACE_M
+from jchgen.radio.band import LIGHT_M_PER_S, Band
+from jchgen.radio.joint_extraction import extract_jointly
+from jchgen.radio.panels import Site
+from jchgen.radio.paths import Paths, frequency_steps, gram
+from jchgen.site.twin import world
+from jchgen.site.twin.gain import Gain, pooled
+from jchgen.site.twin.wavefronts import Wavefronts, dot, fit_wavefronts, ray_at
+
+PATHS = 24
+# A path has seven unknowns, and should have several times as many values to itself.
+VALUES_PER_PATH = 8
+# A neighbour's weight falls with this power of its distance,
+DISTANCE_POWER = 3.0
+# in which the square of a step along a path's ray counts this much.
+ALONG_THE_RAY = 0.4
+# A neighbour fades in from this share of the best one's weight times luck.
+FADE_FROM = 0.8
+# A path's standard deviations between the users: of its phase, of its log amplitude if its phase
+# is not known, and the factors on what its wavefront says of its phase and its way at the BS.
+LEAST_DOUBT, FADING, DOUBT, BLUR = 0.15, 0.2, 1.5, 0.5
+# No draw is this much weaker than the neighbour that it is mostly from.
+DEEPEST_FADE_DB = 6.0
+GUESS_PATHS, GUESS_STEPS = 96, 8
+# Shares of the power that are worth a line.
+NOTED_REST, NOTED_WRAPS = 0.05, 0.002
+
+
+class WidebandAtlas(NamedTuple):
+    place: Float[Any, "users 3"]
+    """In local metres."""
+    gain_db: Float[Any, " users"]
+    gains: Complex[Any, "users paths pairs"]
+    """At `reference_hz`, in a channel of unit mean power."""
+    frequencies: Float[Any, "users paths 4"]
+    """See `Paths.spatial_frequencies`."""
+    fronts: Wavefronts
+    measured_hz: Float[Any, " subcarriers"]
+    """Those subcarriers that were not left empty."""
+    reference_hz: Float[Any, ""]
+
+    @classmethod
+    def fit(
+        cls,
+        site: Site,
+        bs_place: Float[np.ndarray, " 3"] | None,
+        places: Float[np.ndarray, "n 3"],
+        channels: Complex[np.ndarray, "n ue bs subcarriers"],
+        paths: int | None,
+    ) -> "WidebandAtlas":
+        measured = channels.any(axis=(0, 1, 2))
+        band = Band(tuple(np.array(site.subcarriers_hz)[measured].tolist()))
+        channels = channels if measured.all() else channels.compress(measured, axis=-1)
+        paths = paths or int(np.clip(channels[0].size // VALUES_PER_PATH, 1, PATHS))
+        found, levels = extract_jointly(site, band, channels, paths), gain_db(channels)
+        fronts, synchronised = fit_wavefronts(site, band, bs_place, places, found, levels)
+        _describe(band, found.gains, found.rest, fronts, synchronised)
+        return cls.of(places, levels, found, fronts, band)
+
+    @classmethod
+    def of(
+        cls, places: np.ndarray, levels: np.ndarray, found: Any, fronts: Wavefronts, band: Band
+    ) -> "WidebandAtlas":
+        gains = found.gains / np.sqrt(1 - found.rest.clip(max=0.99))[:, None, None]
+        real = (
+            levels,
+            found.frequencies[..., :4],
+            np.array(band.subcarriers_hz),
+            np.array(band.reference_hz),
+        )
+        levels, frequencies, *tones = (x.astype(np.float32) for x in real)
+        return cls(places, levels, gains.astype(np.complex64), frequencies, fronts, *tones)
+
+    def draw(
+        self, site: Site, near: world.Near, local: Float[Array, "batch 3"]
+    ) -> tuple[Paths, Gain]:
+        """The paths make a channel of unit mean power."""
+        view = self._view(near, local)
+        lucky = (near.presence * jnp.exp(near.luck)) ** (2 / DISTANCE_POWER)
+        shares = _own(_faded(lucky[:, None, None] / view.squares))
+        usual = _faded(lucky / view.distance**2)
+        levels = self.gain_db[near.rows]
+        common_db, spread_db = pooled(view.weights, view.moved_db)
+        shares *= 10 ** ((levels - common_db[:, None]) / 20)[..., None]
+        # Wherever the neighbours' choices leave nothing, a trace of the usual one is scaled up.
+        shares += 1e-3 * usual[..., None]
+        count = self.gains.shape[1]
+        neighbour, path, fade = _largest(shares * view.sizes, count + count // 3)
+
+        batch = jnp.arange(len(local))[:, None]
+        spacing = view.distance.mean(axis=1, keepdims=True) / 2
+        moved = self._moved(site, near.rows[batch, neighbour], path, local, spacing)
+        noise = world.normal(world.noise(near.keys[batch, neighbour], path + 1, 4))
+        size = shares[batch, neighbour, path] * fade * jnp.exp(moved.fading * noise[..., 0])
+        gains = _scaled(moved.paths.gains, size * _phasor(moved.doubt * noise[..., 1]))
+        departures = moved.paths.departures.at[..., 1:].add(moved.blur * noise[..., 2:])
+        paths = moved.paths._replace(gains=gains, departures=departures)
+
+        power = _power(paths.gains, self._gram(site, paths))
+        floor_db = jnp.sum(usual * view.moved_db, axis=1) - DEEPEST_FADE_DB
+        own_db = jnp.maximum(common_db + 10 * jnp.log10(power), floor_db)
+        shadowing = world.normal(world.noise(near.keys, 0 * near.rows))
+        remoteness = world.remoteness(view.distance - SAME_PLACE_M)
+        gain = Gain(own_db, common_db, spread_db, remoteness, jnp.sum(usual * shadowing, axis=1))
+        return self._at_carrier(paths, jax.lax.rsqrt(power)), gain
+
+    def best_guess(
+        self, site: Site, near: world.Near, local: Float[Array, "batch 3"]
+    ) -> tuple[Paths, Float[Array, " batch"]]:
+        """The principal eigenvector of the draws' covariance, at unit mean power, and its gain.
+
+        Paths whose phases are known add up. Of the others, it keeps only what is sure to match.
+        """
+        view = self._view(near, local)
+        weights = near.presence[:, None, None] * view.squares ** (-DISTANCE_POWER / 2)
+        chances = _own(weights / weights.sum(axis=-1, keepdims=True))
+        sizes = (
+            jnp.sqrt(chances) * 10 ** ((self.gain_db[near.rows] - view.moved_db) / 20)[..., None]
+        )
+        neighbour, path, fade = _largest(sizes * view.sizes, GUESS_PATHS)
+
+        batch = jnp.arange(len(local))[:, None]
+        spacing = view.distance.mean(axis=1, keepdims=True) / 2
+        moved = self._moved(site, near.rows[batch, neighbour], path, local, spacing)
+        gains = _scaled(moved.paths.gains, sizes[batch, neighbour, path] * fade)
+        known = jnp.exp(-(moved.doubt**2))
+        together = jnp.sqrt(known[:, :, None] * known[:, None]) * (
+            neighbour[:, :, None] == neighbour[:, None]
+        )
+        together = jnp.where(jnp.eye(path.shape[1], dtype=bool)[None], 1, together)
+        products = self._gram(site, moved.paths)
+
+        def improve(_: int, guess: Array) -> Array:
+            seen = jnp.sum(gains.conj() * _applied(products, guess), axis=(2, 3))
+            guess = _scaled(gains, jnp.sum(together * seen[:, None], axis=2))
+            return guess / abs(guess).max(axis=(1, 2, 3), keepdims=True)
+
+        mean = _scaled(gains, jnp.sqrt(known * chances[batch, neighbour, path]) + 1e-3)
+        guess = jax.lax.fori_loop(0, GUESS_STEPS, improve, mean)
+        paths = self._at_carrier(
+            moved.paths._replace(gains=guess), jax.lax.rsqrt(_power(guess, products))
+        )
+        return paths, pooled(view.weights, view.moved_db)[0]
+
+    def _view(self, near: world.Near, local: Float[Array, "batch 3"]) -> "_View":
+        step = local[:, None] - self.place[near.rows]
+        source, support = jax.tree.map(
+            lambda x: x[near.rows], (self.fronts.source, self.fronts.support)
+        )
+        ray = ray_at(source, step[:, :, None])
+        measured = jnp.sqrt(jnp.mean(_squared(self.gains[near.rows]), axis=-1))
+        sizes = measured * jnp.minimum(ray.spreading, 3)
+        x, y = ray.towards[..., 0, None], ray.towards[..., 1, None]
+        along = (x * step[:, None, None, :, 0] + y * step[:, None, None, :, 1]) ** 2 / (
+            x * x + y * y + 1e-3
+        )
+        distance = jnp.sqrt(dot(step, step)) + SAME_PLACE_M
+        squares = distance[:, None, None] ** 2 - (1 - ALONG_THE_RAY) * support[..., None] * along
+        weights = near.presence * distance**-DISTANCE_POWER
+        spreading = jnp.sum(sizes**2, axis=-1) / jnp.sum(measured**2, axis=-1)
+        moved_db = self.gain_db[near.rows] + 10 * jnp.log10(spreading)
+        return _View(
+            distance, weights / weights.sum(axis=1, keepdims=True), moved_db, sizes, squares
+        )
+
+    def _moved(
+        self,
+        site: Site,
+        rows: Int[Array, "batch n"],
+        path: Int[Array, "batch n"],
+        local: Float[Array, "batch 3"],
+        spacing: Float[Array, "batch 1"],
+    ) -> "_Moved":
+        own = self.gains, self.frequencies, self.fronts
+        gains, frequencies, front = jax.tree.map(lambda x: x[rows, path], own)
+        step = local[:, None] - self.place[rows]
+        ray, was = ray_at(front.source, step), ray_at(front.source, 0 * step).towards
+        turn, distance = ray.towards - was, jnp.sqrt(dot(step, step))
+        shift = dot(front.mirror, turn[:, :, None])
+        frequencies += jnp.concatenate([0 * shift, shift], axis=-1)
+        carrier_hz = site.carrier_hz + self.reference_hz if site.carrier_hz else 0.0
+        factor = _phasor(-2 * np.pi / LIGHT_M_PER_S * carrier_hz * ray.longer)
+        gains *= (factor * jnp.minimum(ray.spreading, 3))[..., None]
+        paths = Paths.seen_at(frequencies, gains, site.panels)
+        seen = np.array([False, *(n > 1 for n in site.panels.grid[:2])])[None, None]
+        paths = paths._replace(
+            arrivals=jnp.where(seen, paths.arrivals + turn, ray.towards),
+            delays_s=(front.length + ray.longer) / LIGHT_M_PER_S,
+        )
+        # Over many wavelengths, or the growing doubt would be a Doppler shift of its own.
+        left = jnp.tanh(
+            distance * carrier_hz / LIGHT_M_PER_S / 10
+            if site.carrier_hz
+            else 20 * distance / spacing
+        )
+        between = jnp.tanh(distance / spacing)
+        variance = -2 * jnp.log(front.trust.clip(0.02, 1)) * left**2 + (LEAST_DOUBT * between) ** 2
+        variance += 9 * jnp.tanh(DOUBT * front.doubt * distance / 3) ** 2
+        per_cosine = abs(np.array(frequency_steps(site.panels)[2:], np.float32))[None, None]
+        blur = BLUR * front.mirror_doubt / per_cosine * jnp.sqrt(dot(turn, turn))[..., None]
+        return _Moved(paths, jnp.sqrt(variance), FADING * (1 - front.trust) * between, blur)
+
+    def _gram(self, site: Site, paths: Paths) -> Complex[Array, "batch n n"]:
+        return gram(paths, site.panels, self.measured_hz - self.reference_hz)
+
+    def _at_carrier(self, paths: Paths, scale: Float[Array, " batch"]) -> Paths:
+        turned = _phasor(2 * np.pi * self.reference_hz * paths.delays_s)
+        return paths._replace(gains=_scaled(paths.gains, turned * scale[:, None]))
+
+
+class _View(NamedTuple):
+    distance: Float[Array, "batch neighbours"]
+    weights: Float[Array, "batch neighbours"]
+    moved_db: Float[Array, "batch neighbours"]
+    """Each one's gain, once its paths have spread to the position."""
+    sizes: Float[Array, "batch neighbours paths"]
+    """Its paths' amplitudes there, over its own gain."""
+    squares: Float[Array, "batch neighbours paths neighbours"]
+    """Of every neighbour's distance, as it counts for that path's source."""
+
+
+class _Moved(NamedTuple):
+    paths: Paths
+    """With their gains at the band's reference."""
+    doubt: Float[Array, "batch n"]
+    """The standard deviation of the phase, as `fading` is that of the log amplitude."""
+    fading: Float[Array, "batch n"]
+    blur: Float[Array, "batch n 2"]
+    """That of the direction cosines at the BS."""
+
+
+def _faded(scores: Float[Array, "*batch neighbours"]) -> Float[Array, "*batch neighbours"]:
+    """Shares that sum to 1: all for the best score, unless another is close."""
+    lead = jnp.maximum(scores / scores.max(axis=-1, keepdims=True) - FADE_FROM, 0) ** 2
+    return lead / lead.sum(axis=-1, keepdims=True)
+
+
+def _own(
+    shares: Float[Array, "batch neighbours paths neighbours"],
+) -> Float[Array, "batch neighbours paths"]:
+    return jnp.sum(shares * np.eye(shares.shape[1], dtype=np.float32)[None, :, None], axis=-1)
+
+
+def _largest(
+    sizes: Float[Array, "batch neighbours paths"], count: int
+) -> tuple[Array, Array, Array]:
+    """Their neighbours and paths, and a factor that is 0 for one that is about to drop out."""
+    flat = jnp.pad(sizes.reshape(len(sizes), -1), ((0, 0), (0, 1)))
+    top, which = jax.lax.top_k(flat, min(count + 1, flat.shape[1]))
+    fade = jnp.minimum((top[:, :-1] - top[:, -1:]) / (0.3 * top[:, -1:] + 1e-30), 1)
+    return *jnp.divmod(which[:, :-1], sizes.shape[2]), fade
+
+
+def _phasor(phases: Array) -> Array:
+    return jax.lax.complex(jnp.cos(phases), jnp.sin(phases))
+
+
+def _squared(values: Array) -> Array:
+    return values.real**2 + values.imag**2
+
+
+def _scaled(
+    gains: Complex[Array, "batch n ue bs"], factors: Array
+) -> Complex[Array, "batch n ue bs"]:
+    return gains * factors[..., None, None]
+
+
+def _applied(
+    products: Complex[Array, "batch n n"], gains: Complex[Array, "batch n ue bs"]
+) -> Array:
+    return jnp.einsum("bkl,bluv->bkuv", products, gains, precision="highest")
+
+
+def _power(gains: Complex[Array, "batch n ue bs"], products: Complex[Array, "batch n n"]) -> Array:
+    power = jnp.sum(gains.conj() * _applied(products, gains), axis=1).real.mean(axis=(1, 2))
+    return jnp.maximum(power, 1e-6 * _squared(gains).max(axis=(1, 2, 3)) + 1e-30)
+
+
+def _describe(
+    band: Band,
+    gains: Complex[np.ndarray, "users paths pairs"],
+    rest: Float[np.ndarray, " users"],
+    fronts: Wavefronts,
+    synchronised: bool,
+) -> None:
+    """Say what the twin knows, and above all what it does not."""
+    shares = (abs(gains) ** 2).sum(axis=-1)
+    shares /= shares.sum(axis=1, keepdims=True) * len(shares)
+    note(
+        f"Sources that users share carry {np.sum(shares * fronts.support):.0%} of the paths' "
+        f"power, and give the carrier's phase for {np.sum(shares * fronts.trust):.0%}."
+    )
+    if rest.mean() > NOTED_REST:
+        note(
+            f"Warning: the paths leave out {rest.mean():.0%} of the channels' power. If that is "
+            "not noise, check the panels and the antenna order, or raise --paths."
+        )
+    if not synchronised:
+        note("The users' delays have no common clock, so sources are placed by angles alone.")
+    elif band.period:
+        period_m = band.period * band.metres_per_turn
+        wrapped = np.sum(shares * (fronts.length > period_m))
+        if wrapped + np.sum(shares * (fronts.length > period_m / 2)) / 20 > NOTED_WRAPS:
+            note(
+                f"Delays wrap around at {period_m / LIGHT_M_PER_S * 1e9:,.0f} ns "
+                f"({period_m:,.0f} m) here. Geometry unwraps {wrapped:.1%} of the power. Another "
+                f"{np.sum(shares * (1 - fronts.support)):.1%} has no known source, and keeps the "
+                "earliest delay that it can have: that matters only between these subcarriers."
+            )

@@ -1,0 +1,86 @@
+"""One possible world: in it, each training user has a fixed luck and fixed random numbers.
+
+A position takes its paths from the neighbour whose weight times luck is the largest. Over all
+worlds, that draws a neighbour by its weight. Within one, each user has a patch of the site, and at
+a patch's border the paths of one user fade into those of the next.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, Key
+
+from jchgen.data.split import SAME_PLACE_M
+
+# The share of the distances to the neighbours over which the farthest ones fade out.
+MARGIN = 0.15
+
+
+class Places(NamedTuple):
+    """The users' distinct places, each with its run of `rows`."""
+
+    places: Float[Any, "places 3"]
+    first: Int[Any, " places"]
+    count: Int[Any, " places"]
+    rows: Int[Any, " users"]
+
+    @classmethod
+    def of(cls, users: Float[np.ndarray, "users 3"]) -> "Places":
+        places, place, count = np.unique(users, axis=0, return_inverse=True, return_counts=True)
+        runs = count.cumsum() - count, count, place.argsort(kind="stable")
+        return cls(places, *(x.astype(np.int32) for x in runs))
+
+
+class Near(NamedTuple):
+    """The neighbours of positions, each position in a world of its own key."""
+
+    rows: Int[Array, "batch neighbours"]
+    presence: Float[Array, "batch neighbours"]
+    """It falls to 0 as one leaves the list, so that nothing jumps then."""
+    luck: Float[Array, "batch neighbours"]
+    """Gumbel noise."""
+    keys: Key[Array, "batch neighbours"]
+
+
+def near(
+    places: Places,
+    worlds: Key[Array, " batch"],
+    local: Float[Array, "batch 3"],
+    count: int,
+    skip: int,
+) -> Near:
+    """The `count` nearest places after the `skip` nearest, and one of the users at each."""
+    total = len(places.places)
+    skip = min(skip, total - 1)
+    squares = sum((local[:, axis, None] - places.places[None, :, axis]) ** 2 for axis in range(3))
+    closest, found = (x[:, skip:] for x in jax.lax.top_k(-squares, min(skip + count + 1, total)))
+    distance, found = jnp.sqrt(-closest), found[:, :count]
+    presence = jnp.ones(found.shape)
+    if distance.shape[1] > count:
+        inside = distance[:, -1:] - distance[:, :-1]
+        presence = jnp.clip(inside / (MARGIN * inside[:, :1] + 1e-9), 1e-9, 1)
+    keys = jax.vmap(jax.vmap(jax.random.fold_in, (None, 0)))(worlds, found)
+    lots = jax.vmap(jax.vmap(lambda key: jax.random.uniform(key, (2,), minval=1e-7)))(keys)
+    which = (lots[..., 1] * places.count[found]).astype(np.int32)
+    luck = -jnp.log(-jnp.log(lots[..., 0]))
+    return Near(places.rows[places.first[found] + which], presence, luck, keys)
+
+
+def noise(keys: Key[Array, "batch n"], numbers: Int[Array, "batch n"], *shape: int) -> Array:
+    """Uniform on [−1, 1), of that shape for each of a user's `numbers`."""
+
+    def one(key: Array, number: Array) -> Array:
+        return jax.random.uniform(jax.random.fold_in(key, number), shape, minval=-1)
+
+    return jax.vmap(jax.vmap(one))(keys, numbers)
+
+
+def normal(uniform: Array) -> Array:
+    return jax.lax.erf_inv(0.9995 * uniform) * np.float32(2**0.5)
+
+
+def remoteness(distances: Float[Array, "batch neighbours"]) -> Float[Array, " batch"]:
+    """0 at a training user, and about 1 between them."""
+    return jnp.tanh(6 * distances.min(axis=1) / (distances.max(axis=1) + SAME_PLACE_M))
