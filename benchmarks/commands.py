@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.results import Results, summary
 from jchgen.cli import COMMANDS
-from jchgen.importers.opening import BUILT_IN_SITE
+from jchgen.data.built_in import BUILT_IN_SITE
 from jchgen.radio.panels import Panel, Site
 from jchgen.radio.steering import direct_path
 
@@ -27,7 +27,7 @@ ROW_BYTES = 1049
 def run(results: Results) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "built-in").symlink_to(BUILT_IN_SITE)
+        (folder / "site").symlink_to(BUILT_IN_SITE)
 
         def add(work: str, command: str, rows: int | None = None, calls: int = 1) -> None:
             results.add(work, **_measure(command, folder, rows, calls))
@@ -35,8 +35,8 @@ def run(results: Results) -> None:
         helps = {words: _measure(f"{words} --help", folder, calls=5) for words in COMMANDS}
         slowest = max(helps, key=lambda words: helps[words]["median_ms"])
         results.add(f"--help, the slowest: {slowest}", **helps[slowest])
-        add("train, 200 users, cold cache", "train --train-size 200 --workdir run")
-        add("train, 200 users", "train --train-size 200 --workdir made")
+        add("train, 200 users, cold cache", "train --data site --train-size 200 --workdir run")
+        add("train, 200 users", "train --data site --train-size 200 --workdir made")
         add("sample to .npz, cold cache", "sample run --count 1000 --out made.npz", 1000)
         add("sample to .npz", "sample run --count 1000 --out made.npz", 1000, calls=5)
         for kind, out in ((".npz", "made.npz"), ("a folder", "made")):
@@ -45,7 +45,7 @@ def run(results: Results) -> None:
                 share = figures["per_second"] / _slower_of_sampler_and_disk(results)
                 results.add(f"sample to {kind}", **figures, of_limit=share)
         for cache in (", cold cache", ""):
-            add(f"evaluate, 2,300 users{cache}", "evaluate run --data built-in --out made")
+            add(f"evaluate, 2,300 users{cache}", "evaluate run --data site --out made")
         np.save(folder / "history.npy", np.ones((100, 30, 16, 16), np.complex64))
         for cache in (", cold cache", ""):
             add(f"predict{cache}", "predict pretrained --history history.npy --out made.npz", 100)

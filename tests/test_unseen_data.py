@@ -10,11 +10,12 @@ import pytest
 
 import jchgen
 from jchgen import UserError
+from jchgen.data.built_in import BUILT_IN_SITE
 from jchgen.data.dataset import Dataset, Timing, concatenate, gain_db, take
 from jchgen.data.npz import write_npz
 from jchgen.downstream.real_data import gather
 from jchgen.forecast.evaluation.sequences import unseen_sequences
-from jchgen.importers.opening import BUILT_IN_SITE, open_dataset
+from jchgen.importers.opening import open_dataset
 from jchgen.site.evaluation.same_site import require_like_channels, require_same_settings
 from jchgen.site.runs import checked_index, load_runs, unseen_rows
 from jchgen.tasks import train

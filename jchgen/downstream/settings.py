@@ -23,19 +23,18 @@ class Comparison:
 @dataclass(frozen=True, kw_only=True)
 class Compression(Comparison):
     steps: Count = 4000
-    """Updates of every model; for wideband runs 2,000. The paper has 9,000 of 512 samples."""
+    """Updates of every model. The paper has 9,000 of 512 samples."""
     batch_size: Annotated[int, Ge(2), Le(4096)] = 64
-    """Samples per update; for wideband runs 16."""
+    """Samples per update; for wideband runs 32."""
     learning_rate: Positive = 1.5e-2
-    """Adam's rate, which a cosine lowers to a hundredth; for wideband runs 3e-3. The paper's longer
-    training has 1e-3."""
+    """Adam's rate, which a cosine lowers to a hundredth. The paper's longer training has 1e-3."""
     domain: Literal["beams", "antennas"] = "antennas"
     """What CRNet sees; for wideband runs beams. The paper's text has beams; its code antennas."""
-    taps: Annotated[int, Ge(1), Le(256)] = 32
-    """For wideband runs, the delay taps that are kept."""
+    taps: Annotated[int, Ge(1), Le(256)] = 8
+    """For wideband runs, the delay taps that are kept. CsiNet has 32, and trains far longer."""
 
 
-ANGLE_DELAY = Compression(steps=2000, batch_size=16, learning_rate=3e-3, domain="beams")
+ANGLE_DELAY = Compression(batch_size=32, domain="beams")
 """The defaults for wideband runs."""
 
 

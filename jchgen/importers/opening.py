@@ -13,6 +13,7 @@ from jchgen.base import files
 from jchgen.base.console import note
 from jchgen.base.errors import UserError, reading
 from jchgen.base.settings import as_json, checked, differences, flag
+from jchgen.data import built_in
 from jchgen.data.arrays import READERS, open_arrays
 from jchgen.data.dataset import (
     Columns,
@@ -37,7 +38,6 @@ from jchgen.importers.metadata import Metadata
 from jchgen.importers.positions import Positions, from_array
 from jchgen.radio.panels import Site
 
-BUILT_IN_SITE = Path(__file__).parents[1] / "data" / "built_in_site"
 NO_FLAGS = FileFlags()
 FOLDER_FLAGS = ("bs_position", "bs_orientation_deg", "carrier_hz", "subcarrier")
 
@@ -64,8 +64,8 @@ def stream_dataset(
             raise UserError("With --nlos, each file must hold its own positions. Drop --positions.")
         both = [stream_dataset(x, replace(flags, nlos=None), Site) for x in (path, flags.nlos)]
         return merged([each.of_kind(Site) for each in both], los=[True, False])
-    if path.is_dir():
-        return _folder(path, flags)
+    if stored := _stored(path):
+        return _completed(stored, flags)
     arrays, positions = open_arrays(path), None
     if flags.positions is not None:
         positions = _open_positions(flags.positions, flags.positions_variable)
@@ -164,8 +164,8 @@ def read_positions(path: Path, variable: str | None = None) -> Float[np.ndarray,
 
 
 def _open_positions(path: Path, variable: str | None) -> Positions:
-    if path.is_dir():
-        dataset = read_records(path).of_kind(Site)
+    if stored := _stored(path):
+        dataset = stored.of_kind(Site)
         rows = np.concatenate([block["positions"].copy() for block in dataset.blocks])
         values, in_metres = rows[:: dataset.draws], True
     elif path.suffix.lower() in READERS.keys() - {".dat"}:  # which is then a table
@@ -183,12 +183,22 @@ def _is_ours(path: Path) -> bool:
     return is_signed(path) or files.stored_kind(path) is not None
 
 
-def _folder(path: Path, flags: FileFlags) -> Dataset[Any]:
+def _stored(path: Path) -> Dataset[Any] | None:
+    """A dataset folder; or the built-in site, unless something else has its name."""
+    if str(path) == built_in.NAME and not path.exists():
+        return built_in.wideband_site()
+    if not path.is_dir():
+        return None
     with reading(path, "a dataset"):
-        dataset = read_records(path)
+        return read_records(path)
+
+
+def _completed(dataset: Dataset[Any], flags: FileFlags) -> Dataset[Any]:
     allowed = FOLDER_FLAGS if isinstance(dataset.info, Site) else ()
     if misplaced := [name for name in flags.given if name not in (*allowed, "as_given")]:
-        raise UserError(f"{path} is a dataset folder, so {flag(misplaced[0])} does not apply.")
+        raise UserError(
+            f"{dataset.name} is a dataset folder, so {flag(misplaced[0])} does not apply."
+        )
     if not allowed:
         return dataset
     dataset = replace(dataset, info=Metadata({}, UNKNOWN, flags).completing(dataset.info))

@@ -9,6 +9,7 @@ import numpy as np
 from jchgen.base import devices
 from jchgen.base.console import note
 from jchgen.base.settings import as_json, checked
+from jchgen.data import built_in
 from jchgen.data.dataset import Columns, Dataset, row_count
 from jchgen.data.narrowband import narrowband
 from jchgen.data.npz import write_npz
@@ -16,7 +17,7 @@ from jchgen.data.pipeline import Index
 from jchgen.data.sketches import Users
 from jchgen.data.split import Split, split_by_position
 from jchgen.families import family_of
-from jchgen.importers.opening import BUILT_IN_SITE, open_dataset
+from jchgen.importers.opening import loaded
 from jchgen.inference.model import read_family
 from jchgen.radio.panels import OUR_ORDER, Site
 from jchgen.site.config import SiteConfig
@@ -25,6 +26,7 @@ from jchgen.site.family import MAP_FILE, SiteFamily
 from jchgen.site.model import SiteModel
 from jchgen.training import run_folder, trainer
 from jchgen.training.run_files import (
+    CONFIG_FILE,
     COPY_BYTES,
     SEEN_FILE,
     SPLIT_FILE,
@@ -44,8 +46,8 @@ FEWEST_DRAWS, MOST_DRAWS = 2, 16
 
 def train(config: SiteConfig, dataset: Dataset[Site] | None, run: Path) -> None:
     """Train into the folder `run`, or resume there. Without a dataset, on the built-in site."""
-    config, dataset = checked(config), dataset or open_dataset(BUILT_IN_SITE)
-    dataset, kind = dataset.of_kind(Site), family_of(config.kind)
+    config, kind = checked(config), family_of(config.kind)
+    dataset = dataset.of_kind(Site) if dataset else _built_in_site(kind.wideband, run)
     if not kind.wideband:
         dataset = narrowband(dataset, "This model")
     index = Index(dataset)
@@ -77,6 +79,13 @@ def train(config: SiteConfig, dataset: Dataset[Site] | None, run: Path) -> None:
             objective = replace(objective, validate=validate, criterion="energy")
         advice = family.advice_on_cpu if devices.on_cpu() else ""
         trainer.fit(objective, feed, config, total_steps, run, advice)
+
+
+def _built_in_site(wideband: bool, run: Path) -> Dataset[Site]:
+    """A run that has begun on its narrowband channels goes on with them."""
+    if wideband and (run / CONFIG_FILE).exists():
+        wideband = bool(run_folder.read_header(run, "site").data["site"].get("subcarriers_hz"))
+    return loaded(built_in.wideband_site()) if wideband else built_in.narrowband_site()
 
 
 def _store_split(run: Path, index: Index, split: Split) -> None:

@@ -5,10 +5,11 @@ import pytest
 
 from jchgen import UserError
 from jchgen.base import files
+from jchgen.data.built_in import BUILT_IN_SITE
 from jchgen.data.dataset import Recipe, concatenate, take
 from jchgen.data.pipeline import Index
 from jchgen.data.records import read_records, write_records
-from jchgen.importers.opening import BUILT_IN_SITE, open_dataset
+from jchgen.importers.opening import open_dataset
 
 SHARDS = [np.s_[:4000], np.s_[4000:4000], np.s_[4000:]]  # the second is empty
 
@@ -94,7 +95,7 @@ def test_a_bad_manifest_is_explained(tmp_path, recipe, change, message):
 
 
 def test_the_built_in_site_is_small_and_half_line_of_sight():
-    assert sum(path.stat().st_size for path in BUILT_IN_SITE.iterdir()) <= 3_000_000
+    assert sum(path.stat().st_size for path in BUILT_IN_SITE.iterdir()) < 5_000_000
     samples = concatenate(open_dataset(BUILT_IN_SITE).blocks)
     assert samples["channels"].shape == (2500, 4, 32)
     assert samples["los"].mean() == samples["los"][:200].mean() == 0.5

@@ -2,11 +2,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jchgen.data.built_in import BUILT_IN_SITE
 from jchgen.data.dataset import Dataset, Timing, concatenate, cut, take
 from jchgen.data.pipeline import Index
 from jchgen.data.sketches import Users, sketch
 from jchgen.data.windows import Windows
-from jchgen.importers.opening import BUILT_IN_SITE, open_dataset
+from jchgen.importers.opening import open_dataset
 from jchgen.radio.steering import direct_path
 
 
