@@ -12,6 +12,7 @@ from typing import Any
 
 from benchmarks.programs import config_of
 from benchmarks.results import Results
+from jchgen.data.built_in import narrowband_site
 from jchgen.forecast.evaluation import scoring as forecast_evaluation
 from jchgen.site.evaluation import scoring as site_evaluation
 from jchgen.tasks import train
@@ -58,11 +59,12 @@ def _train(results: Results, name: str, config: Any, most: int, run: Path) -> di
         samples_per_second / config.batch_size if samples_per_second else GUESSED_STEPS_PER_SECOND
     )
     steps = max(min(most, int(rate * UPDATES_SHARE * seconds), 4 if results.small else most), 1)
+    data = narrowband_site() if config.task == "site" else None
     stop = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT))
     stop.start()
     try:
         with suppress(KeyboardInterrupt):
-            train(replace(config, steps=steps) if steps < most else config, None, run)
+            train(replace(config, steps=steps) if steps < most else config, data, run)
     finally:
         stop.cancel()
     made = Checkpoints(run).steps()
