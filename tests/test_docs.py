@@ -41,6 +41,25 @@ def test_sionna_link(site_run, require):
     assert strong < 1e-3
 
 
+@pytest.mark.slow
+def test_ofdm_link(twin_run, require):
+    require("sionna.phy")
+    shutil.copytree(twin_run, "runs/wideband")
+    exec(example("ofdm-link.md"), names := {})
+    estimated, perfect = names["ber"].T
+    assert (np.diff(estimated[:4]) < 0).all()
+    assert (estimated[:4] > perfect[:4]).all()
+    # 16-QAM without fading, after combining 4 antennas at 0 dB each.
+    assert perfect[1] == pytest.approx(0.141, abs=0.02)
+    assert perfect[-1] < 1e-3
+    assert Path("ber.png").exists()
+
+    model, offsets = names["model"], np.array(names["frequencies"])
+    made = model.sample(model.draw_positions(300), subcarriers_hz=offsets)[:10]
+    h = names["phy"].channel.cir_to_ofdm_channel(offsets, names["a"][:10], names["tau"][:10])
+    np.testing.assert_allclose(np.squeeze(h), made, atol=1e-3 * abs(made).max())
+
+
 def test_pytorch_loaders(site_run, site_file, require):
     require("torch")
     shutil.copytree(site_run, "runs/site")

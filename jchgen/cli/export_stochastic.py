@@ -11,6 +11,7 @@ from jchgen.base.settings import checked
 from jchgen.cli.parsing import Flat, parse
 from jchgen.importers.flags import FileFlags
 from jchgen.radio.panels import Site
+from jchgen.radio.subcarriers import as_subcarriers
 from jchgen.simulate.stochastic import StochasticExport, export_stochastic
 
 
@@ -55,7 +56,11 @@ def run(arguments: list[str]) -> None:
             raise UserError(
                 "Give the site as --data, or by --positions, --bs-panel and --ue-panel."
             )
-        site = info.completing(Site(bs_panel, ue_panel))
+        if given.file.subcarrier_spacing_hz:
+            raise UserError("Without --data, list the subcarriers with --subcarriers-hz.")
+        grid = given.file.subcarriers_hz
+        grid = grid and as_subcarriers("--subcarriers-hz", grid)
+        site = info.completing(Site(bs_panel, ue_panel, subcarriers_hz=grid))
         positions = read_positions(given.file.positions, given.file.positions_variable)
     count = export_stochastic(site, positions, given.settings, out)
     note(f"{given.out} holds {count:,} channels.")

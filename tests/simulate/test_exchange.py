@@ -111,6 +111,20 @@ def test_stochastic_channels(sionna_phy, jchgen_command, model, intercept, slope
     assert abs(np.mean((gain_db + loss_db)[los])) < 1.5
 
 
+@pytest.mark.slow
+def test_stochastic_channels_take_the_sites_subcarriers(sionna_phy, jchgen_command):
+    np.save("users.npy", USERS[:2])
+    flags = ["--bs-panel", "2", "2", "--ue-panel", "1", "1", "--carrier-hz", "3.5e9", "--positions", "users.npy"]
+    flags += ["--bs-position", *BS]
+    jchgen_command("export", "stochastic", *flags, "--out", "narrow")
+    jchgen_command("export", "stochastic", *flags, "--subcarriers-hz", 0, 5e6, "--out", "wide")
+    jchgen_command("export", "stochastic", "--data", "wide", "--out", "again")
+    narrow, wide, again = (jchgen.read(x).arrays()["channels"] for x in ("narrow", "wide", "again"))
+    np.testing.assert_allclose(wide[..., 0], narrow, rtol=1e-3)
+    np.testing.assert_array_equal(again, wide)
+    assert not np.allclose(wide[..., 1], narrow, rtol=0.01, atol=0)
+
+
 def test_stochastic_channels_need_the_bs(refusal, tmp_path, site_file):
     arrays = dict(np.load(site_file))
     del arrays["carrier_hz"]

@@ -143,7 +143,7 @@ def _of_run(run: SiteRun, steps: int | None, seed: int) -> Source:
 
     if not run.model.is_twin:
         return Source(generate, generate)
-    best_guess = partial(run.model.best_guess, antenna_order=OUR_ORDER)
+    best_guess = partial(run.model.best_guess, antenna_order=OUR_ORDER, as_given=True)
     consistent = partial(generate, consistent=True)
     return Source(generate, consistent, best_guess if delays.has_delays(run.site) else None)
 
