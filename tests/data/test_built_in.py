@@ -5,6 +5,7 @@ import jchgen
 from jchgen.data import built_in
 from jchgen.data.dataset import take
 from jchgen.data.pipeline import Index
+from jchgen.site import training
 
 
 def test_its_paths_give_the_traced_channels_at_the_carrier(jchgen_command):
@@ -32,3 +33,11 @@ def test_users_in_sight_get_their_strongest_tap_after_the_time_of_flight():
 def test_its_fingerprint_is_the_same_on_every_machine():
     """Or a run could not be resumed."""
     assert Index(built_in.wideband_site()).fingerprint == "1200-14a5fe1ecbc8be2d"
+
+
+def test_a_run_keeps_the_form_of_the_site_that_it_began_with(site_run, tmp_path):
+    def shape(wideband, run):
+        return training._built_in_site(wideband, run).info.channel_shape
+
+    assert shape(True, tmp_path) == (4, 32, 32)
+    assert shape(False, tmp_path) == shape(True, site_run) == (4, 32)

@@ -114,8 +114,8 @@ def test_stochastic_channels(sionna_phy, jchgen_command, model, intercept, slope
 @pytest.mark.slow
 def test_stochastic_channels_take_the_sites_subcarriers(sionna_phy, jchgen_command):
     np.save("users.npy", USERS[:2])
-    flags = ["--bs-panel", "2", "2", "--ue-panel", "1", "1", "--carrier-hz", "3.5e9", "--positions", "users.npy"]
-    flags += ["--bs-position", *BS]
+    flags = ["--bs-panel", 2, 2, "--ue-panel", 1, 1, "--carrier-hz", 3.5e9]
+    flags += ["--positions", "users.npy", "--bs-position", *BS]
     jchgen_command("export", "stochastic", *flags, "--out", "narrow")
     jchgen_command("export", "stochastic", *flags, "--subcarriers-hz", 0, 5e6, "--out", "wide")
     jchgen_command("export", "stochastic", "--data", "wide", "--out", "again")

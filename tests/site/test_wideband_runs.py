@@ -44,6 +44,7 @@ def test_evaluate_scores_draws_the_best_guess_and_tracks(jchgen_command, twin_ru
     assert {"delays", "match", "tracks"} < {path.stem for path in Path("out").glob("*.png")}
 
 
+@pytest.mark.slow
 def test_data_on_other_subcarriers_is_compared_at_one(jchgen_command, refusal, twin_run, walks):
     grid, where = even_grid(5, 1e6), walks["positions"][::5]
     columns = {"channels": yard.channels(where, grid), "positions": where}
