@@ -18,8 +18,9 @@ from jchgen.downstream.alignment import aligner
 from jchgen.downstream.compression import crnet
 from jchgen.downstream.settings import Alignment, Compression
 from jchgen.families import family_of
+from jchgen.forecast import times
 from jchgen.forecast.autoregressive import Sizes
-from jchgen.forecast.family import ForecastFamily
+from jchgen.forecast.family import ForecastFamily, Histories
 from jchgen.forecast.model import ForecastModel
 from jchgen.nets.unet import UNet
 from jchgen.radio.panels import Panel, Site
@@ -122,7 +123,9 @@ def histories(model: ForecastModel, count: int) -> np.ndarray:
 
 
 def prediction(model: ForecastModel, batch: int, draws: int | None) -> Program:
-    *arrays, settings = model.arguments(histories(model, batch), model.settings(draws))
+    at = times.even(batch, model.config.history, model.config.horizon)
+    given = Histories(histories(model, batch), at)
+    *arrays, settings = model.arguments(given, model.settings(draws))
     return Program(model.family.sampler, tuple(arrays), (settings,))
 
 

@@ -1,15 +1,16 @@
-"""The default predictor: learned Doppler spectra and a Wiener filter give all frames at once.
+"""The default predictor, for any link: learned Doppler spectra and a Wiener filter.
 
-    jchgen train --config forecast_fast
+    jchgen train --data recording.npz --init pretrained
 
-It trains in about 2 minutes on 2 CPU cores. docs/benchmarks.md has its scores.
+`pretrained` is this model, trained over many links. Without --init, it learns one link in about
+3 minutes on 2 CPU cores. docs/benchmarks.md has its scores.
 """
 
-from jchgen.forecast.wiener import WienerConfig
+from jchgen.forecast.any_link.family import AnyLinkConfig
 from jchgen.simulate.synthetic import Synthetic
 from jchgen.training.config import Optimizer
 
-config = WienerConfig(
+config = AnyLinkConfig(
     synthetic=Synthetic(varied=0.5),
     snr_db=(-10.0, 30.0),
     steps=600,

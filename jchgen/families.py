@@ -10,6 +10,7 @@ FAMILIES = {
     "twin": "jchgen.site.twin.family:TwinFamily",
     "paths": "jchgen.site.twin.tuned:PathFamily",
     "flow": "jchgen.site.flow:FlowFamily",
+    "any_link": "jchgen.forecast.any_link.family:AnyLinkFamily",
     "wiener": "jchgen.forecast.wiener:WienerFamily",
     "autoregressive": "jchgen.forecast.autoregressive:AutoregressiveFamily",
 }

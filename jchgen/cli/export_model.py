@@ -13,7 +13,10 @@ from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, Vector, checked, flag
 from jchgen.cli.parsing import parse
 
-FLAGS = {"site": ("steps", "antenna_order", "origin"), "forecast": ("steps", "draws", "horizon")}
+FLAGS = {
+    "site": ("steps", "antenna_order", "origin"),
+    "forecast": ("steps", "draws", "horizon", "history_shape"),
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Arguments:
     """For a predictor, trajectories per history. None: the point forecast, without that axis."""
     horizon: Count | None = None
     """For a predictor, frames to forecast. None: as the run's config says."""
+    history_shape: tuple[Count, Count, Count] | None = None
+    """For a predictor, a history's frames, antennas and subcarriers. None: as in its training."""
     overwrite: bool = False
     """Replace an existing file."""
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import tyro
 
 from jchgen.base.console import note
+from jchgen.base.errors import UserError
 from jchgen.base.settings import Count, Natural, checked
 from jchgen.cli.parsing import Flat, parse
 from jchgen.importers.flags import FileFlags, SequenceFlags
@@ -27,10 +28,12 @@ class Arguments:
     """An .npz file, a .mat file, or a dataset folder, which resumes if it is unfinished."""
     file: Flat[SequenceFlags]
     """How to read --history, where the file does not say."""
-    draws: Count = 30
-    """Trajectories per sequence, at most 1,000. Their mean is the best single forecast."""
+    draws: Count | None = None
+    """Trajectories per sequence, at most 1,000. None: 30."""
+    best_guess: bool = False
+    """Write the point forecast [N, frames, antennas, subcarriers] in place of draws."""
     horizon: Count | None = None
-    """Frames to forecast. None: as the run's config says."""
+    """Frames to forecast, at most 32 for `pretrained`. None: as the run's config says."""
     steps: Count | None = None
     """Network evaluations per frame, for the paper's models. None: as the run's config says."""
     seed: Natural = 0
@@ -41,6 +44,8 @@ class Arguments:
 
 def run(arguments: list[str]) -> None:
     given = checked(parse("predict", Arguments, arguments))
+    if given.best_guess and given.draws:
+        raise UserError("--best-guess writes one forecast, so --draws does not apply.")
 
     from jchgen.data.dataset import Timing
     from jchgen.data.outputs import Output
@@ -57,7 +62,7 @@ def run(arguments: list[str]) -> None:
         ForecastModel.load(locate(given.run)),
         histories,
         out,
-        draws=given.draws,
+        draws=None if given.best_guess else given.draws or 30,
         horizon=given.horizon,
         steps=given.steps,
         seed=given.seed,

@@ -25,8 +25,9 @@ class Arguments(Generic[Config]):
 
     settings: Flat[Config]
     config: str
-    """site_fast, site_meanflow, cfmm, cddim, forecast_fast, forecast_meanflow, forecast_diffusion,
-    or a Python file that defines `config`. Left out, it is the fast one for the kind of data."""
+    """site_fast, site_meanflow, cfmm, cddim, forecast_fast, forecast_wiener, forecast_meanflow,
+    forecast_diffusion, or a Python file that defines `config`. Left out, it is the fast one for
+    the kind of data."""
     file: Flat[FileFlags]
     """How to read --data, where the file does not say."""
     hosts: Flat[Hosts]

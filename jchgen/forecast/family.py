@@ -4,16 +4,18 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Complex, Key, PRNGKeyArray
+from jaxtyping import Array, Bool, Complex, Float, Key, PRNGKeyArray
 
 from jchgen.base.errors import UserError
+from jchgen.data.dataset import Timing
 from jchgen.forecast.config import ForecastConfig
+from jchgen.forecast.findings import Findings
 from jchgen.forecast.noise import Frames, root_mean_square, with_noise
 from jchgen.inference.batching import draw_key
 from jchgen.inference.family import Batch, Family
@@ -22,8 +24,8 @@ from jchgen.training.step import Objective, Variables
 
 Draws = Complex[Array, "batch draws frames antennas subcarriers"]
 DrawKeys = Key[Array, "batch draws"]
-Flagged = tuple[Draws, Bool[Array, " batch"]]
-"""Draws, and which histories were too fast to follow."""
+Flagged = tuple[Draws, Bool[Array, "batch findings"]]
+"""Draws, and the fields of `Findings` for each history."""
 Trial = Callable[[Variables], tuple[np.ndarray, np.ndarray]]
 """From variables to the validation data's true futures [n, ...] and their draws [n, draws, ...]."""
 
@@ -32,13 +34,22 @@ class Settings(NamedTuple):
     draws: int | None
     horizon: int
     steps: int | None
+    link: Timing = Timing()
+
+
+class Histories(NamedTuple):
+    csi: Frames
+    times: Float[Array, "batch history+horizon"]
+    """In frames."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ForecastFamily(Family):
     config: ForecastConfig
     grid: tuple[int, int]
-    """Antennas and subcarriers."""
+    """The antennas and subcarriers that it was trained on."""
+    takes_gaps: ClassVar[bool] = False
+    """Whether a history may have uneven times, and zeros where nothing was measured."""
 
     @classmethod
     def read(cls, config: Any, data: dict[str, Any], run: Path) -> Self:
@@ -58,12 +69,23 @@ class ForecastFamily(Family):
 
     @abstractmethod
     def activations(self, draws: int) -> int:
-        """Values per sequence in the widest layer."""
+        """Values per sequence in the widest layer, on its own grid."""
 
     @abstractmethod
     def loss(
         self, variables: Variables, key: PRNGKeyArray, history: Frames, future: Frames
     ) -> Loss: ...
+
+    def recorded_loss(
+        self,
+        variables: Variables,
+        key: PRNGKeyArray,
+        given: Histories,
+        future: Frames,
+        link: Timing,
+    ) -> Loss:
+        """On a user's recordings, which a family that `takes_gaps` may have to repair."""
+        return self.loss(variables, key, given.csi, future)
 
     @abstractmethod
     def forecast(
@@ -71,9 +93,28 @@ class ForecastFamily(Family):
     ) -> Draws:
         """A draw for each key; without keys, the point forecast as the only draw."""
 
+    def flagged_forecast(
+        self, weights: Any, keys: DrawKeys | None, given: Histories, settings: Settings
+    ) -> Flagged:
+        """`forecast`, for a family that reads the times and the link too, or repairs its input."""
+        future = self.forecast(weights, keys, given.csi, settings.horizon, settings.steps)
+        too_fast = np.array(Findings._fields) == "too_fast"
+        return future, self.too_fast(given.csi)[:, None] & too_fast[None]
+
     def calibration(self, trial: Trial | None) -> Callable[[Variables], Variables] | None:
         """What adjusts the trained variables, if anything. Without validation data, no `trial`."""
         return None
+
+    def frames_read(self, what: str, frames: int, grid: tuple[int, ...]) -> int:
+        """How many of the last frames it forecasts from. Refuse a shape that it cannot take."""
+        if grid != self.grid or frames < self.config.history:
+            raise UserError(
+                "{} has {} frames of {} antennas × {} subcarriers, and this model needs {} of {} × "
+                "{}. Use `pretrained`, which takes any shape.".format(
+                    what, frames, *grid, self.config.history, *self.grid
+                )
+            )
+        return self.config.history
 
     def require_horizon(self, horizon: int) -> None:
         """Refuse one that it cannot reach."""
@@ -85,7 +126,7 @@ class ForecastFamily(Family):
     def too_fast_error(self, what: str) -> UserError:
         return UserError(f"{what} changes too fast. Use frames that are closer in time.")
 
-    def objective(self) -> Objective:
+    def objective(self, link: Timing | None = None) -> Objective:
         """On a batch's `csi`, with noise on its history; or on sequences that it makes."""
         config = self.config
 
@@ -96,19 +137,24 @@ class ForecastFamily(Family):
                 csi = config.synthetic.sequences(keys, config.history + config.horizon)
             history = with_noise(noise_key, csi[:, : config.history], config.snr_db)
             unit = 1 / root_mean_square(history)
-            return self.loss(variables, loss_key, history * unit, csi[:, config.history :] * unit)
+            history, future = history * unit, csi[:, config.history :] * unit
+            if "times" in batch:
+                given = Histories(history, batch["times"])
+                return self.recorded_loss(variables, loss_key, given, future, link or Timing())
+            return self.loss(variables, loss_key, history, future)
 
         return Objective(self.initialise, loss)
 
     def sample(
-        self, weights: Any, keys: DrawKeys | None, history: Frames, settings: Settings
+        self, weights: Any, keys: DrawKeys | None, given: Histories, settings: Settings
     ) -> Flagged:
-        """At the scale of `history`."""
-        scale = root_mean_square(history)
-        history *= 1 / scale
-        future = self.forecast(weights, keys, history, settings.horizon, settings.steps)
-        chex.assert_shape(future, (len(history), settings.draws or 1, settings.horizon, *self.grid))
-        return future * scale[:, None], self.too_fast(history)
+        """At the scale of the histories."""
+        scale = root_mean_square(given.csi)
+        given = given._replace(csi=given.csi * (1 / scale))
+        future, found = self.flagged_forecast(weights, keys, given, settings)
+        rows, _, *grid = given.csi.shape
+        chex.assert_shape(future, (rows, settings.draws or 1, settings.horizon, *grid))
+        return future * scale[:, None], found
 
     def outputs(self, weights: Any, seed: Array, batch: Batch, settings: Settings) -> Flagged:
         """All draws of a row at once, as they share the work on its history."""

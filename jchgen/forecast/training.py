@@ -13,12 +13,13 @@ from jchgen.base.console import note
 from jchgen.base.devices import on_cpu
 from jchgen.base.errors import UserError
 from jchgen.base.settings import checked
-from jchgen.data.dataset import Dataset, Timing, row_count
+from jchgen.data.dataset import Columns, Dataset, Timing, row_count
 from jchgen.data.npz import read_arrays, write_npz
 from jchgen.data.pipeline import Feed, NoFeed
 from jchgen.data.sketches import Sketches
 from jchgen.data.windows import Windows
 from jchgen.families import family_of
+from jchgen.forecast import times
 from jchgen.forecast.config import ForecastConfig
 from jchgen.forecast.family import ForecastFamily
 from jchgen.forecast.model import ForecastModel, History
@@ -36,7 +37,8 @@ class _Source:
     family: ForecastFamily
     feed: Feed | NoFeed
     total_steps: int
-    validation: History
+    validation: Columns
+    link: Timing
     fingerprint: str | None = None
     store_split: Callable[[Path], None] = lambda run: None
     sketches: Callable[[], list[Sketches]] = list
@@ -47,15 +49,15 @@ def train(config: ForecastConfig, dataset: Dataset[Timing] | None, run: Path) ->
     config = checked(config)
     source = _simulated(config) if dataset is None else _recorded(config, dataset)
     family = source.family
-    objective, schedule = family.objective(), config
+    objective, schedule = family.objective(source.link), config
     if config.init is not None:
         variables = _variables_of(config.init, family)
         objective = replace(objective, initialise=lambda _: variables)
         rate = config.optimizer.learning_rate * config.fine_tune_rate
         schedule = replace(config, optimizer=replace(config.optimizer, learning_rate=rate))
     trial = None
-    if len(source.validation):
-        validator = Validator(family, source.validation, source.total_steps)
+    if row_count(source.validation):
+        validator = Validator(family, source.validation, source.link, source.total_steps)
         objective = replace(objective, validate=validator.score, criterion="nmse_db")
         trial = validator.trial
     objective = replace(objective, calibrate=family.calibration(trial))
@@ -86,16 +88,21 @@ def _simulated(config: ForecastConfig) -> _Source:
     family = family_of(config.kind)(config, (synthetic.antennas, len(synthetic.frequencies())))
     validation = synthetic.held_out("validation", validation_rows(family), frames)
     _require_within_band(family, "The --synthetic link", validation)
-    return _Source(family, NoFeed(config.batch_size), config.steps, validation)
+    return _Source(
+        family, NoFeed(config.batch_size), config.steps, {"csi": validation}, synthetic.timing()
+    )
 
 
 def _recorded(config: ForecastConfig, dataset: Dataset[Timing]) -> _Source:
-    windows = Windows(dataset, config.history + config.horizon)
+    kind = family_of(config.kind)
+    history = config.history if kind.takes_gaps else None
+    windows = Windows(dataset, config.history + config.horizon, history)
     index, split = (
         windows.index,
         windows.split(config.holdout, config.train_size, config.split_seed),
     )
-    family = family_of(config.kind)(config, index.row_shape[1:])
+    family = kind(config, index.row_shape[1:])
+    family.frames_read(dataset.name, config.history, family.grid)
     rows = validation_rows(family)
     _require_within_band(family, dataset.name, index.load(split.train[:rows])["csi"])
     note(split.describe(windows.usable))
@@ -107,11 +114,19 @@ def _recorded(config: ForecastConfig, dataset: Dataset[Timing]) -> _Source:
         write_npz(run / TEST_FILE, replace(dataset.info, past=None), row_count(test), [test])
         run_folder.write_arrays(run / SPLIT_FILE, vars(split))
 
+    def to_batch(rows: Columns) -> Columns:
+        sizes, csi = (config.history, config.horizon), rows["csi"]
+        if "times_s" not in rows:
+            return {"csi": csi, "times": times.even(len(csi), *sizes)}
+        period_s = dataset.info.frame_period_s
+        return {"csi": csi, "times": times.in_frames(rows["times_s"], *sizes, period_s)}
+
     return _Source(
         family,
-        Feed(index, split.train, dict, config.batch_size, config.seed),
+        Feed(index, split.train, to_batch, config.batch_size, config.seed),
         config.total_steps(len(split.train)),
-        index.load(split.validation[:rows])["csi"],
+        index.load(split.validation[:rows]),
+        dataset.info,
         windows.fingerprint,
         store_split,
         lambda: [windows.sketches(np.concatenate([split.train, split.validation]))],
@@ -125,7 +140,13 @@ def _require_within_band(family: ForecastFamily, name: str, sequences: History) 
 
 
 def _variables_of(run: str, family: ForecastFamily) -> Variables:
-    variables = ForecastModel.load(locate(run)).variables
+    model = ForecastModel.load(locate(run))
+    variables = model.variables
+    if model.config.kind != family.config.kind:
+        raise UserError(
+            f"--init {run} is of the kind {model.config.kind}, and the config of the kind "
+            f"{family.config.kind}. Give the --config of its kind: docs/configs.md lists them."
+        )
     ours = jax.eval_shape(family.initialise, jax.random.key(0))
     if jax.tree.map(jnp.shape, variables) != jax.tree.map(jnp.shape, ours):
         raise UserError(

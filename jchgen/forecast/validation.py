@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jchgen.data.dataset import Columns, Timing
 from jchgen.forecast.evaluation import metrics
+from jchgen.forecast.evaluation.alignment import aligned
 from jchgen.forecast.family import ForecastFamily
 from jchgen.forecast.model import ForecastModel, History
 from jchgen.forecast.noise import root_mean_square, with_noise
@@ -25,11 +27,14 @@ def validation_rows(family: ForecastFamily) -> int:
 class Validator:
     """On sequences with noise over training's range of SNR."""
 
-    def __init__(self, family: ForecastFamily, sequences: History, total_steps: int) -> None:
-        self._family, config = family, family.config
+    def __init__(
+        self, family: ForecastFamily, sequences: Columns, link: Timing, total_steps: int
+    ) -> None:
+        self._family, config, csi = family, family.config, sequences["csi"]
+        self._link, self._times_s = link, sequences.get("times_s") if family.takes_gaps else None
         self._scored = min(config.affordable_rows(total_steps, DRAWS), MOST_SCORED_ROWS)
-        unit = 1 / np.asarray(root_mean_square(jnp.asarray(sequences[:, : config.history])))
-        past, self._future = np.split(sequences * unit, [config.history], axis=1)
+        unit = 1 / np.asarray(root_mean_square(jnp.asarray(csi[:, : config.history])))
+        past, self._future = np.split(csi * unit, [config.history], axis=1)
         self._history = np.asarray(with_noise(jax.random.key(0), past, config.snr_db))
 
     def score(self, variables: Variables) -> dict[str, float]:
@@ -38,5 +43,12 @@ class Validator:
         return {name: scores[name] for name in ("nmse_db", "coverage90", "crps")}
 
     def trial(self, variables: Variables, rows: int | None = None) -> tuple[History, np.ndarray]:
-        model = ForecastModel.of(self._family, variables)
-        return self._future[:rows], model.predict_and_flag(self._history[:rows], DRAWS)[0]
+        """A raw receiver's future counts up to each frame's phase and timing."""
+        times_s = None if self._times_s is None else self._times_s[:rows]
+        draws, found = ForecastModel.of(self._family, variables).predict_and_flag(
+            self._history[:rows], DRAWS, link=self._link, times_s=times_s
+        )
+        future = self._future[:rows]
+        if self._link.recorded or (found.unlocked | found.jitter).mean() > 0.2:
+            future = aligned(future, draws.mean(axis=1), self._link.subcarriers_hz)
+        return future, draws

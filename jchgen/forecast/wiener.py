@@ -1,9 +1,8 @@
-"""The fast predictor: one evaluation gives the whole horizon, and any number of draws around it."""
+"""A fast predictor for one link: one evaluation gives the whole horizon, and draws around it."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Annotated, Any, Literal
 
 import jax
@@ -11,26 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 from annotated_types import Ge, Le
 from jaxtyping import Array, Bool, Complex, PRNGKeyArray
-from scipy.special import ndtri
 from tyro.conf import Suppress
 
-from jchgen.base.console import note
 from jchgen.base.devices import compute_dtype
 from jchgen.base.errors import UserError
+from jchgen.forecast.calibration import spread_calibration
+from jchgen.forecast.cells import TRAINING_GRIDS, Grid
 from jchgen.forecast.config import ForecastConfig
 from jchgen.forecast.family import DrawKeys, Draws, ForecastFamily, Trial
 from jchgen.forecast.noise import Frames
 from jchgen.methods.interface import Loss
-from jchgen.nets.doppler_net import DopplerModule, DopplerNet, Posterior
+from jchgen.nets.doppler_net import DopplerModule, DopplerNet
 from jchgen.nets.layers import prepared
+from jchgen.nets.wiener_layer import Posterior, power_of
+from jchgen.radio.panels import Panel
 from jchgen.training.step import Variables
 
 Cells = Complex[Array, "batch beams taps frames"]
-Offset = tuple[float, float]
 
-ON_GRID = (0.0, 0.0)
-# Two teach the network that its forecast will be averaged with others.
-TRAINING_GRIDS = 2
 # A history is too fast if this share of its spectrum's peak stands above the noise, off the band.
 STRAY_SHARE = 0.01
 
@@ -59,16 +56,10 @@ class WienerFamily(ForecastFamily):
         self, variables: Variables, key: PRNGKeyArray, history: Frames, future: Frames
     ) -> Loss:
         mean, posterior = self._evaluate(variables, history, min(self.config.grids, TRAINING_GRIDS))
-        error = _power(_to_cells(mean - future, ON_GRID))
-        per_frame = error.mean(axis=(1, 2), keepdims=True) + 1e-8
-        normal = jax.random.normal(key, (len(history), *posterior.noise_shape))
-        drawn, missed, unit = jax.lax.stop_gradient(
-            (_power(posterior.deviation(normal)), error, per_frame)
-        )
-        # Least where spread² × the draws' variance is the error's.
-        mismatch = jnp.mean((missed / posterior.spread + drawn * posterior.spread) / unit)
-        # The root, so that hopeless sequences do not drown the predictable ones.
-        return jnp.sqrt(per_frame).mean() + 0.05 * mismatch, ({"error": error.mean()}, {})
+        white = jax.random.normal(key, posterior.noise_shape)
+        cells = jnp.moveaxis(self._grids(1)[0].to_cells(mean - future), 1, -1)
+        loss, error = posterior.loss(cells, posterior.deviation(white))
+        return loss, ({"error": error}, {})
 
     def prepare(self, variables: Variables) -> Variables:
         if self.module.dtype == jnp.float32:  # there is nothing to convert, and tracing is slow
@@ -90,8 +81,9 @@ class WienerFamily(ForecastFamily):
         spread = posterior.spread * variables["calibration"]["spread"]
 
         def draw(keys: Array) -> Frames:
-            normal = jax.vmap(lambda key: jax.random.normal(key, posterior.noise_shape))(keys)
-            return _to_frames(spread * posterior.deviation(normal), ON_GRID)[:, :horizon]
+            white = jax.vmap(lambda key: jax.random.normal(key, posterior.noise_shape[1:]))(keys)
+            cells = jnp.moveaxis(spread * posterior.deviation(white), -1, 1)
+            return self._grids(1)[0].to_frames(cells)[:, :horizon]
 
         return mean + jax.vmap(draw, in_axes=1, out_axes=1)(keys)
 
@@ -100,21 +92,19 @@ class WienerFamily(ForecastFamily):
         return cells * self.config.network.bins * (16 * self.config.grids + 2 * draws)
 
     def calibration(self, trial: Trial | None) -> Callable[[Variables], Variables] | None:
-        if trial is None:
-            note("Without validation data the spread is not calibrated. Raise --holdout for that.")
-        return trial and partial(_calibrated, trial)
+        return spread_calibration(trial)
 
     def require_horizon(self, horizon: int) -> None:
         if horizon > self.config.horizon:
             raise UserError(
                 f"The horizon is {horizon}, and the model forecasts {self.config.horizon} frames. "
-                f"Train one: jchgen train --config forecast_fast --horizon {horizon}"
+                f"Train one: jchgen train --config forecast_wiener --horizon {horizon}"
             )
 
     def too_fast(self, history: Frames) -> Bool[Array, " batch"]:
         frames, cells = history.shape[1], history[0, 0].size
         window = np.hanning(frames + 2)[1:-1, None, None].astype(np.float32)
-        spectrum = _power(jnp.fft.fft(history * window, axis=1)).mean(axis=(2, 3))
+        spectrum = power_of(jnp.fft.fft(history * window, axis=1)).mean(axis=(2, 3))
         # The window widens a tone by two bins.
         edge = self.config.network.max_doppler + 2 / frames
         outside = spectrum[:, abs(np.fft.fftfreq(frames)) >= edge]
@@ -125,8 +115,8 @@ class WienerFamily(ForecastFamily):
 
     def too_fast_error(self, what: str) -> UserError:
         return UserError(
-            f"{what} has Doppler shifts beyond the model's band. Use frames that are closer in "
-            "time, or train with a larger --network.max-doppler and more --network.bins."
+            f"{what} has Doppler shifts beyond this model's band, or a new phase in each frame. "
+            "Use `pretrained`, which takes both, or train with a larger --network.max-doppler."
         )
 
     def _example(self) -> Cells:
@@ -139,47 +129,12 @@ class WienerFamily(ForecastFamily):
 
         The posterior is that of the unshifted one.
         """
-        stride = max(round(0.382 * grids), 1)  # a lattice that is even along both axes
-        offsets = [(n / grids, n * stride / grids % 1) for n in range(grids)]
-        cells = jnp.concatenate([_to_cells(history, offset) for offset in offsets])
+        lattice = self._grids(grids)
+        cells = jnp.concatenate([jnp.moveaxis(grid.to_cells(history), 1, -1) for grid in lattice])
         posterior: Any = self.module.apply({"params": variables["params"]}, cells)
-        means = map(_to_frames, jnp.split(posterior.mean, grids), offsets)
-        unshifted = jax.tree.map(lambda part: part[: len(history)], posterior)
-        return jnp.stack(list(means)).mean(axis=0), unshifted
+        means = jnp.split(jnp.moveaxis(posterior.mean, -1, 1), grids)
+        mean = jnp.stack(list(map(Grid.to_frames, lattice, means))).mean(axis=0)
+        return mean, posterior.first(len(history))
 
-
-def _calibrated(trial: Trial, variables: Variables) -> Variables:
-    """Scale each frame's spread so that 90% intervals hold 90% of the validation data."""
-    future, draws = trial(variables)
-    # A frame's coefficients share one variance, as every cell adds to each of them alike.
-    deviation = np.sqrt(draws.var(axis=1, ddof=1).mean(axis=(2, 3), keepdims=True) / 2)
-    missed = (future - draws.mean(axis=1)) / deviation
-    wanted = np.quantile(abs(np.stack([missed.real, missed.imag])), 0.9, axis=(0, 1, 3, 4))
-    # The mean of n draws strays from the model's by 1/n of the variance.
-    factor = np.sqrt(np.maximum((wanted / ndtri(0.95)) ** 2 - 1 / draws.shape[1], 0.01))
-    spread = variables["calibration"]["spread"] * factor.astype(np.float32)
-    return variables | {"calibration": {"spread": spread}}
-
-
-def _power(values: Array) -> Array:
-    return values.real**2 + values.imag**2
-
-
-def _phases(shape: tuple[int, ...], offset: Offset) -> Complex[np.ndarray, "2 beams taps"]:
-    """Before and after an FFT, these shift its bins and put its origin in the middle."""
-    before, after = 0.0, 0.0
-    for index, size, shift in zip(np.indices(shape), shape, offset, strict=True):
-        before += shift * index / size
-        after -= (index + shift) * (size - 1) / (2 * size)
-    return np.exp(-2j * np.pi * np.array([before, after])).astype(np.complex64)
-
-
-def _to_cells(frames: Frames, offset: Offset) -> Cells:
-    """Unitary. With the origin in the middle, a path leaks into other cells by real factors."""
-    before, after = _phases(frames.shape[2:], offset)
-    return jnp.moveaxis(jnp.fft.fft2(frames * before, norm="ortho") * after, 1, -1)
-
-
-def _to_frames(cells: Cells, offset: Offset) -> Frames:
-    before, after = _phases(cells.shape[1:3], offset)
-    return jnp.fft.ifft2(jnp.moveaxis(cells, -1, 1) * after.conj(), norm="ortho") * before.conj()
+    def _grids(self, count: int) -> list[Grid]:
+        return Grid.lattice(Panel(1, self.grid[0]), count)

@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, Shaped, UInt32
+from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from jchgen.base import devices
 from jchgen.training.config import TrainConfig
@@ -20,7 +21,8 @@ class Batch(NamedTuple):
 
     row: UInt32[Array, " batch"]
     draw: UInt32[Array, " batch"]
-    inputs: Shaped[Any, "batch ..."]
+    inputs: Any
+    """An array with a row for each, or a pytree of them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,10 +85,11 @@ class Family(ABC):
         """`outputs`, compiled for the local devices. All weights of this family share it."""
         return devices.compiled(self._numbered, static_argnums=3)
 
-    def _numbered(self, weights: Any, numbers: Array, inputs: Array, settings: Any) -> Any:
+    def _numbered(self, weights: Any, numbers: Array, inputs: Any, settings: Any) -> Any:
         """`numbers` are one array, as each argument from the host costs a transfer."""
         seed, first_row, *repeats = numbers
-        row, draw = jnp.arange(len(inputs), dtype=np.uint32), jnp.zeros(len(inputs), np.uint32)
+        count = len(jax.tree.leaves(inputs)[0])
+        row, draw = jnp.arange(count, dtype=np.uint32), jnp.zeros(count, np.uint32)
         if repeats:
             first_draw, draws = repeats
             row, draw = jnp.divmod(first_draw + row, draws)

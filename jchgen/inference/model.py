@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, get_type_hints
 
 import jax
 import numpy as np
-from jaxtyping import Array, Shaped
+from jaxtyping import Array
 from pydantic import TypeAdapter
 
 from jchgen.base import devices
@@ -94,7 +94,7 @@ class Model(Generic[F]):
 
     def _in_batches(
         self,
-        inputs: Shaped[np.ndarray, "n ..."],
+        inputs: Any,
         settings: Any,
         largest: int,
         seed: int,
@@ -102,19 +102,21 @@ class Model(Generic[F]):
         on_progress: Progress,
         repeats: int | None = None,
     ) -> Any:
-        """The outputs on the host, perhaps read-only: one for each input, or `repeats` of them."""
+        """The outputs on the host, perhaps read-only: one for each row, or `repeats` of them."""
         first, each = whole("first", first, 0), repeats or 1
         sampler, _ = self.family.sampler, self._weights_everywhere  # before threads race for them
 
         def batch(start: int, size: int) -> Any:
             row, draw = divmod(start, each)
             numbers = (first + row, draw, each) if repeats else (first + row,)
-            return sampler(*self.arguments(window(inputs, row, size), settings, seed, *numbers))
+            rows = jax.tree.map(lambda x: window(x, row, size), inputs)
+            return sampler(*self.arguments(rows, settings, seed, *numbers))
 
-        return in_batches(batch, len(inputs) * each, largest, lambda n: on_progress(n // each))
+        total = len(jax.tree.leaves(inputs)[0]) * each
+        return in_batches(batch, total, largest, lambda n: on_progress(n // each))
 
     def _one_row(self, settings: Any, seed: Array, row: Array, given: Any) -> Any:
-        batch = Batch(row[None], 0 * row[None], given[None])
+        batch = Batch(row[None], 0 * row[None], jax.tree.map(lambda x: x[None], given))
         return jax.tree.map(
             lambda x: x[0], self.family.outputs(self.weights, seed, batch, settings)
         )

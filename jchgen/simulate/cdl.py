@@ -56,21 +56,28 @@ def sequence(
     key: PRNGKeyArray, clusters: Clusters, link: Link, frames: int, speed_scale: float | Array = 1.0
 ) -> Complex[Array, "frames antennas subcarriers"]:
     """One realisation, with an expected power of 1."""
-    paths = _rays(key, clusters, link, speed_scale)
+    paths = rays(key, clusters, link, speed_scale)
     return response(paths, link.panels, link.frequencies(), link.times(frames))[:, 0]
 
 
-def _rays(key: PRNGKeyArray, clusters: Clusters, link: Link, speed_scale: float | Array) -> Paths:
+def rays(
+    key: PRNGKeyArray,
+    clusters: Clusters,
+    link: Link,
+    speed_scale: float | Array = 1.0,
+    level: bool | Array = False,
+) -> Paths:
+    """The user moves in any direction, as Sionna draws one, or on `level` ground."""
     motion_key, coupling_key, phase_key = jax.random.split(key, 3)
     speed, heading, climb, delay_spread = jax.random.uniform(motion_key, (4,))
     speed_kmh = _within(link.speed_kmh, speed) * speed_scale
-    motion = _direction(2 * np.pi * heading, np.pi * climb)  # as Sionna draws one
+    motion = _direction(2 * np.pi * heading, np.pi * jnp.where(level, 0.5, climb))
 
     # Each of a cluster's four angles meets the ray offsets in its own random order.
     offsets = jnp.broadcast_to(RAY_OFFSETS, (CLUSTERS, 4, len(RAY_OFFSETS)))
     offsets = jax.random.permutation(coupling_key, offsets, axis=2, independent=True)
-    rays = jnp.radians(clusters.angles[..., None] + clusters.spreads[..., None] * offsets)
-    aod, aoa, zod, zoa = rays.swapaxes(0, 1).reshape(4, -1)
+    angles = jnp.radians(clusters.angles[..., None] + clusters.spreads[..., None] * offsets)
+    aod, aoa, zod, zoa = angles.swapaxes(0, 1).reshape(4, -1)
     arrivals, departures = _direction(aoa, zoa), _direction(aod, zod)
     toward = sum(arrivals[:, axis] * motion[axis] for axis in range(3))
 

@@ -36,7 +36,7 @@ class Synthetic(Link):
             is_varied, profile, speed = jax.random.uniform(choice_key, (3,))
             standard = cdl.standard_clusters((profile * len(cdl.PROFILES)).astype(int)), 1.0
             varied = (
-                _random_clusters(geometry_key),
+                random_clusters(geometry_key),
                 jnp.interp(speed**0.5, np.arange(2.0), np.array(SPEED_SCALES)),
             )
             clusters, speed_scale = jax.tree.map(
@@ -58,7 +58,7 @@ class Synthetic(Link):
         return np.asarray(jax.jit(one_by_one)(jax.random.split(key, count)))
 
 
-def _random_clusters(key: PRNGKeyArray) -> Clusters:
+def random_clusters(key: PRNGKeyArray) -> Clusters:
     """From a few mirror-like paths to rich scattering, seen by an array at any orientation."""
     uniform_key, normal_key, shared_key = jax.random.split(key, 3)
     late, blurred = jax.random.uniform(uniform_key, (2, CLUSTERS), minval=1e-6)

@@ -149,11 +149,15 @@ def test_one_flag_fine_tunes_on_a_recording_of_another_shape(jchgen_command, cap
     ("flags", "message"),
     [
         ("--init pretrained --network.width 32", "other shapes"),
+        ("--config forecast_wiener --init pretrained", "of the kind any_link"),
         ("--init missing", "missing: no such file"),
-        ("--synthetic.speed-kmh 400 500", "--network.max-doppler"),
+        ("--config forecast_wiener --synthetic.speed-kmh 400 500", "--network.max-doppler"),
         ("--epochs 3", "give --steps"),
     ],
 )
 def test_a_run_that_cannot_work_is_refused(refusal, flags, message):
-    small = "--config forecast_fast --synthetic.antennas 4 --synthetic.subcarriers 4"
+    small = (
+        "--config forecast_fast " * ("--config" not in flags)
+        + "--synthetic.antennas 4 --synthetic.subcarriers 4"
+    )
     assert message in refusal("train", *small.split(), *flags.split())

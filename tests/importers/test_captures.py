@@ -179,6 +179,7 @@ def test_a_log_without_a_clock_has_no_times_and_a_table_may_end_in_dat():
     assert read_positions(Path("users.dat")).tolist() == [[10, 20, 1.5], [30, 40, 1.5]]
 
 
+@pytest.mark.slow
 def test_the_manuals_commands(jchgen_command):
     still = 0.6 * integers(3, 1, 30)
     turns = np.exp(2j * np.pi * np.random.default_rng(1).random(60))
@@ -188,3 +189,5 @@ def test_the_manuals_commands(jchgen_command):
     for command in re.findall(r"^jchgen (.*)", page, re.MULTILINE):
         jchgen_command(*shlex.split(command))
     assert np.load("capture.npz")["csi"].shape == (1, 60, 3, 30)
+    forecast, last = np.load("forecast.npz")["csi"].mean(axis=1), still[:, 0] * turns[-1]
+    assert (abs(forecast - last) ** 2).mean() < 0.01 * (abs(last) ** 2).mean()

@@ -205,6 +205,7 @@ def test_histories_in_other_layouts(jchgen_command, refusal):
     ):
         np.testing.assert_array_equal(dataset.arrays()["csi"], csi)
     command = ["predict", "pretrained", "--out", "out.npz", "--history"]
-    assert "3 antennas × 4 subcarriers" in refusal(*command, "cfr.npz")
+    fixed = Path(__file__).parents[1] / "released/format2/forecast_meanflow"
+    assert "3 antennas × 4 subcarriers" in refusal("predict", fixed, *command[2:], "cfr.npz")
     savemat("lone.mat", {"csi": csi[0]})
     assert "--axes frame bs subcarrier" in refusal(*command, "lone.mat")

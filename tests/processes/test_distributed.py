@@ -16,7 +16,7 @@ SMALL_UNET = ("--config", "cfmm", "--network.width", 8, "--batch-size", 16, "--v
 SMALL_PREDICTOR = (
     *("--config", "forecast_fast", "--network.width", 8, "--network.stages", 1, "--grids", 1),
     *("--synthetic.antennas", 4, "--synthetic.subcarriers", 4, "--history", 8, "--horizon", 2),
-    *("--network.bins", 16, "--validations", 0),
+    *("--validations", 0),
 )
 
 

@@ -43,6 +43,14 @@ def test_a_predictor_runs_without_jchgen(jchgen_command, name):
     check_file(stored["csi"][:2, :8], stored[name])
 
 
+@pytest.mark.slow
+def test_the_shipped_predictor_is_exported_for_any_shape(jchgen_command):
+    flags = "--draws", 2, "--history-shape", 6, 2, 3, "--out", "model.jax"
+    jchgen_command("export", "model", "pretrained", *flags)
+    history = np.load(RELEASED / "expected.npz")["csi"][:2, :6, :2, :3]
+    check_file(history, jchgen.load("pretrained").predict(history, draws=2, seed=3))
+
+
 def test_what_would_give_wrong_channels_is_refused(refusal):
     export = "export", "model", RELEASED / "site_fast", "--out", "model.jax"
     assert "too far for positions in float32" in refusal(*export, "--origin", 5e6, 0, 0)

@@ -9,10 +9,11 @@ from jchgen.radio.subcarriers import Subcarriers
 
 Frames = Complex[np.ndarray, "n frames antennas subcarriers"]
 
-# Timings are tried this many to a delay tap, and then at these offsets around the best.
+# Timings are tried this many to a delay tap, and then twice in finer steps around the best.
 COARSE_PER_TAP = 4
 FINE = np.linspace(-1, 1, 33)
 MOST_TAPS_PER_SUBCARRIER = 8
+STEADY = 0.9
 
 
 def aligned(frames: Frames, target: Frames, subcarriers_hz: Subcarriers | None) -> Frames:
@@ -23,11 +24,17 @@ def aligned(frames: Frames, target: Frames, subcarriers_hz: Subcarriers | None) 
     timings = np.fft.fftfreq(COARSE_PER_TAP * taps)
     products = (frames.conj() * target.astype(np.complex128)).sum(axis=2)
     turn = np.ones_like(products)
-    for tried in (timings, FINE / len(timings)):
+    for tried in (timings, FINE / len(timings), FINE / len(timings) / (len(FINE) // 2)):
         tones = np.exp(2j * np.pi * np.outer(tried, steps))
         turn *= tones[abs((products * turn.conj()) @ tones.conj().T).argmax(axis=-1)]
     turn *= np.exp(1j * np.angle((products * turn.conj()).sum(axis=-1, keepdims=True)))
     return (frames * turn[:, :, None]).astype(frames.dtype)
+
+
+def turns_steadily(history: Frames) -> bool:
+    """Whether most sequences step on in phase as raw CSI never does. Fast channels may not."""
+    steps = (history[:, 1:] * history[:, :-1].conj().astype(np.complex128)).sum(axis=(2, 3))
+    return bool(np.mean(abs(steps.sum(axis=1)) > STEADY * abs(steps).sum(axis=1)) > 0.5)
 
 
 def turned_to_match(history: Frames, subcarriers_hz: Subcarriers | None) -> Frames:

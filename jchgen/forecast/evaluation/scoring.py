@@ -13,16 +13,18 @@ from jaxtyping import Complex, Float
 from jchgen.base.console import note, progress
 from jchgen.data.dataset import Dataset, Timing, concatenate
 from jchgen.forecast.evaluation import baselines, metrics
-from jchgen.forecast.evaluation.alignment import aligned, turned_to_match
+from jchgen.forecast.evaluation.alignment import aligned, turned_to_match, turns_steadily
 from jchgen.forecast.evaluation.sequences import Sequences, unseen_sequences
+from jchgen.forecast.findings import Findings
 from jchgen.forecast.model import ForecastModel, History
 from jchgen.forecast.noise import with_noise
-from jchgen.training.run_files import locate
+from jchgen.training.run_files import PRETRAINED, locate
 from jchgen.training.scoring import latency_ms, variants
 
 DEFAULT_DRAWS = 30
 CHUNK_VALUES = 2**21
 MEANS_TRIED = 8
+PROBED_CHUNKS = 4
 
 
 class Forecast(NamedTuple):
@@ -73,9 +75,10 @@ def evaluate(
     models = {run: ForecastModel.load(locate(run)) for run in runs}
     ways = variants({run: model.takes_steps for run, model in models.items()}, steps)
     test = unseen_sequences({locate(x): m for x, m in models.items()}, data, history, horizon)
-    trial = _Trial(test, bool(test.link.recorded), snrs_db, draws, seed)
     for run, model in models.items():
-        model.usable(f"The test data of {run}", trial.past[:1])
+        model.usable(f"The test data of {run}", test.csi[:, : test.history])
+        model.settings(draws, test.csi.shape[1] - test.history)
+    trial = _Trial(test, list(models.values()), snrs_db, draws, seed)
 
     results = []
     for run, model in models.items():
@@ -102,24 +105,30 @@ class _Trial:
     """The histories at each SNR, the ways to forecast from them, and the score of one such way."""
 
     def __init__(
-        self, test: Sequences, recorded: bool, snrs_db: Sequence[float], draws: int, seed: int
+        self,
+        test: Sequences,
+        models: list[ForecastModel],
+        snrs_db: Sequence[float],
+        draws: int,
+        seed: int,
     ) -> None:
-        self.recorded, self._test, self._draws, self._seed = recorded, test, draws, seed
-        self.past, self._future = np.split(test.csi, [test.history], axis=1)
+        self._test, self._draws, self._seed = test, draws, seed
+        self._past, self._future = np.split(test.csi, [test.history], axis=1)
         self._horizon, self._times = self._future.shape[1], test.times_in_frames()
         self.noisy = {
-            snr: np.asarray(with_noise(jax.random.key(seed), self.past, (snr, snr)))
+            snr: np.asarray(with_noise(jax.random.key(seed), self._past, (snr, snr)))
             for snr in sorted(snrs_db)
         }
-        energy = (abs(self.past).astype(np.float64) ** 2).sum(axis=(1, 2, 3))
-        self._power = energy / np.count_nonzero(self.past, axis=(1, 2, 3))
+        energy = (abs(self._past).astype(np.float64) ** 2).sum(axis=(1, 2, 3))
+        self._power = energy / np.count_nonzero(self._past, axis=(1, 2, 3))
         rows = max(CHUNK_VALUES // (draws * self._future[0].size), 1)
-        self._chunks = [np.s_[at : at + rows] for at in range(0, len(self.past), rows)]
+        self._chunks = [np.s_[at : at + rows] for at in range(0, len(self._past), rows)]
         most_measured = np.count_nonzero(test.csi[0], axis=0).argmax()
         self.shown: Any = np.s_[0, ..., *np.unravel_index(most_measured, test.csi.shape[2:])]
+        self.recorded = self._is_raw(models) if test.link.recorded is None else test.link.recorded
 
     def score(self, name: str, predict: Predict) -> Result:
-        scores, errors, count = {}, {}, len(self.past)
+        scores, errors, count = {}, {}, len(self._past)
         with progress(name, len(self.noisy) * count) as bar:
             for number, snr in enumerate(self.noisy):
                 parts = []
@@ -144,11 +153,8 @@ class _Trial:
     def by_model(
         self, model: ForecastModel, steps: int | None, too_fast: set[int], snr: float, rows: slice
     ) -> Forecast:
-        recent = self.noisy[snr][rows, -model.config.history :]
-        draws, flagged = model.predict_and_flag(
-            recent, self._draws, self._horizon, steps, self._seed, rows.start
-        )
-        too_fast.update(rows.start + np.flatnonzero(flagged))
+        draws, found = self._ask(model, self.noisy[snr], rows, steps)
+        too_fast.update(rows.start + np.flatnonzero(found.too_fast))
         return Forecast(draws, draws.mean(axis=1, dtype=np.complex128))
 
     def by_rule(self, rule: Callable[[History, int], History], snr: float, rows: slice) -> Forecast:
@@ -178,6 +184,25 @@ class _Trial:
                 truth = self._truth(rows, guess)
                 errors[number] += (abs(guess - truth).astype(float)[truth != 0] ** 2).sum()
         return int(lengths[errors.argmin()])
+
+    def _ask(
+        self, model: ForecastModel, histories: History, rows: slice, steps: int | None = None
+    ) -> tuple[Complex[np.ndarray, "n draws horizon antennas subcarriers"], Findings]:
+        recent, times_s = model.usable("The test data", histories[rows]), self._test.times_s
+        if times_s is not None:
+            times_s = times_s[rows, self._test.history - recent.shape[1] :]
+        settings = self._draws, self._horizon, steps, self._seed, rows.start
+        return model.predict_and_flag(recent, *settings, link=self._test.link, times_s=times_s)
+
+    def _is_raw(self, models: list[ForecastModel]) -> bool:
+        """Only a predictor for any receiver can tell random phases from a fast channel."""
+        if turns_steadily(self._past):
+            return False
+        judge = next((model for model in models if model.family.takes_gaps), None)
+        judge = judge or ForecastModel.load(PRETRAINED)
+        probed = self._chunks[:: -(-len(self._chunks) // PROBED_CHUNKS)]
+        unlocked = [self._ask(judge, self._past, rows)[1].unlocked for rows in probed]
+        return bool(np.concatenate(unlocked).mean() > 0.5)
 
     def _truth(self, rows: slice, guess: History) -> History:
         future = self._future[rows]

@@ -1,6 +1,6 @@
 """Choose the sequences that predictors are scored on: none that they have seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from jchgen.base.errors import UserError
 from jchgen.data.dataset import Dataset, Timing
 from jchgen.data.npz import read_arrays
 from jchgen.data.windows import FEWEST_MEASURED_FRAMES, Windows, frame_sketches
+from jchgen.forecast import times
 from jchgen.forecast.model import ForecastModel, History
 from jchgen.importers.opening import open_dataset
 from jchgen.training.run_files import SEEN_FILE, SPLIT_FILE, TEST_FILE
@@ -29,10 +30,10 @@ class Sequences:
     times_s: Float[np.ndarray, "n frames"] | None = None
 
     def times_in_frames(self) -> Float[np.ndarray, "n frames"]:
+        horizon = self.csi.shape[1] - self.history
         if self.times_s is None:
-            return np.broadcast_to(np.arange(self.csi.shape[1]), self.csi.shape[:2])
-        steps = np.diff(self.times_s)
-        return (self.times_s - self.times_s[:, :1]) / np.median(steps[steps > 0])
+            return times.even(len(self.csi), self.history, horizon)
+        return times.in_frames(self.times_s, self.history, horizon, self.link.frame_period_s)
 
 
 def unseen_sequences(
@@ -44,7 +45,7 @@ def unseen_sequences(
     """Of `data`; or else the first run's test split, or fresh simulated ones."""
     folders, configs = list(runs), [model.config for model in runs.values()]
     trained_on = [read_header(folder).data.get("fingerprint") for folder in folders]
-    takes_gaps = all(getattr(model.family, "takes_gaps", False) for model in runs.values())
+    takes_gaps = all(model.family.takes_gaps for model in runs.values())
     usual = history or max(x.history for x in configs), horizon or min(x.horizon for x in configs)
 
     def cut(data: Dataset[Timing], past: int, ahead: int, start: int | None = None) -> Windows:
@@ -53,7 +54,8 @@ def unseen_sequences(
     past, source = usual[0], trained_on[0]
     if data is None and source is None:
         link = configs[0].synthetic
-        return Sequences(link.timing(), past, link.held_out("test", SIMULATED, sum(usual)))
+        csi = link.held_out("test", SIMULATED, sum(usual))
+        return Sequences(replace(link.timing(), recorded=False), past, csi)
     if data is not None:
         past, ahead, start = _as_marked(data, history, horizon) or (*usual, None)
         windows = cut(data, past, ahead, start)

@@ -1,0 +1,1 @@
+"""The default predictor: one set of weights for any link and any receiver."""
