@@ -172,9 +172,9 @@ class ForecastModel(Model[ForecastFamily]):
     ) -> tuple[Complex[np.ndarray, "n draws horizon antennas subcarriers"], Findings]:
         """For a `usable` history and its checked times: the draws, and what was found in it."""
         settings = self.settings(draws, horizon, steps, link)
-        at = even = times.even(*history.shape[:2], settings.horizon)
+        at = even = times.even(len(history), history.shape[1], settings.horizon)
         if times_s is not None:
-            period_s = link and link.frame_period_s
+            period_s = link.frame_period_s if link else None
             at = times.in_frames(times_s, history.shape[1], settings.horizon, period_s)
             if not self.family.takes_gaps and abs(np.diff(at - even)).max() > MOST_UNEVEN:
                 raise UserError(

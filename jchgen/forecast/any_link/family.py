@@ -109,7 +109,7 @@ class AnyLinkFamily(ForecastFamily):
     def forecast(
         self, weights: Any, keys: DrawKeys | None, history: Frames, horizon: int, steps: None
     ) -> Draws:
-        given = Histories(history, jnp.asarray(times.even(*history.shape[:2], horizon)))
+        given = Histories(history, jnp.asarray(times.even(len(history), history.shape[1], horizon)))
         return self.flagged_forecast(weights, keys, given, Settings(None, horizon, steps))[0]
 
     def flagged_forecast(

@@ -61,8 +61,8 @@ class Forecast(NamedTuple):
         cells = jnp.stack([grid.to_cells(projected) for grid in lattice], axis=1)
         posterior = network(jnp.stack([cells.real, cells.imag]), overview, lattice[0].layout(csi))
         means = jnp.moveaxis(posterior.mean, -1, 1)
-        mean = sum(grid.to_frames(cells) for grid, cells in zip(lattice, means, strict=True))
-        return cls(_mixed(modes.conj().T, mean / grids), posterior.first(1), lattice[0], modes)
+        mean = jnp.stack(list(map(Grid.to_frames, lattice, means))).mean(axis=0)
+        return cls(_mixed(modes.conj().T, mean), posterior.first(1), lattice[0], modes)
 
     def deviations(self, keys: Key[Array, " draws"]) -> Future:
         """Before the learned spread. Each sums so many terms that their noise may be uniform."""

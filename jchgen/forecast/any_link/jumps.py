@@ -4,7 +4,7 @@ With the precision P, a history costs zᴴPz. Evidence is in units of a typical 
 have a column for all antennas together, and then one for each.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -90,6 +90,7 @@ def strongest_jump(csi: Frames, seen: PerFrame, precision: Square) -> Jump:
     evidence = jnp.where(count > 0, moves.evidence(moves.best()), 0)
 
     typical = _median(evidence[:frames], seen)
+    least: Any
     values, least, size = (
         np.repeat(pair, [1, antennas]).astype(np.float32)
         for pair in ((antennas * subcarriers, subcarriers), LEAST_EVIDENCE, LEAST_SIZE)
@@ -99,7 +100,7 @@ def strongest_jump(csi: Frames, seen: PerFrame, precision: Square) -> Jump:
     move, gain = evidence.argmax(axis=0), evidence.max(axis=0)
     large = change[move[0], 0] > LARGE**2
     chance = 20 / values + 40 * typical**2
-    least = (least + OVER_TYPICAL * typical).at[0].divide(1 + large) + chance
+    least = jnp.add(least, OVER_TYPICAL * typical).at[0].divide(1 + large) + chance
     by_antennas = (gain * (gain > least) * unit)[1:].sum() / unit[1:].sum()
     common = gain[0] > by_antennas / 2
 

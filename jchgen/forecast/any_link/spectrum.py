@@ -5,7 +5,7 @@ gaps and uneven times, and needs no more than one series.
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -132,7 +132,7 @@ def gram_of(frames: Complex[Array, "frames ..."], others: Array | None = None) -
     return exact_product(rows, columns.conj().T) / rows.shape[1]
 
 
-def along_time(matrix: Array, frames: Complex[Array, "frames ..."]) -> Complex[Array, "rows ..."]:
+def along_time(matrix: Any, frames: Complex[Array, "frames ..."]) -> Complex[Array, "rows ..."]:
     return exact_product(matrix, frames.reshape(len(frames), -1)).reshape(-1, *frames.shape[1:])
 
 
@@ -140,7 +140,7 @@ def rank_of(frames: int) -> int:
     return min(frames, 14 if frames <= 32 else 20)
 
 
-def phasor(cycles: Float[Array, "*shape"]) -> Complex[Array, "*shape"]:
+def phasor(cycles: Float[Any, "*shape"]) -> Complex[Array, "*shape"]:
     phase = 2 * np.pi * _wrapped(cycles)
     return jax.lax.complex(jnp.cos(phase), jnp.sin(phase))
 
