@@ -17,6 +17,7 @@ from jaxtyping import Array, Complex, Float
 
 from jchgen.base.console import progress
 from jchgen.base.devices import on_cpu
+from jchgen.base.matrices import inverse_root
 from jchgen.base.threads import CORES, in_threads
 from jchgen.radio.band import Band
 from jchgen.radio.extraction import by_pair, wrapped
@@ -133,7 +134,7 @@ def _pursue(
     fit, _, rest, _ = lax.while_loop(lambda state: state[-1], grow, (blank, 0, 1.0, True))
 
     rest = jnp.clip(fit.cost, LEAST_REST, rest + LEAST_REST)
-    variances = cho_solve(cho_factor(damped(fit, 1e-9, rest)), jnp.eye(5 * count)).diagonal()
+    variances = jnp.sum(inverse_root(damped(fit, 1e-9, rest)) ** 2, axis=1)
     frequencies = _wrapped(band, fit.frequencies)
     # A turn of 2π changes the sign at the centre of an even line.
     turned = jnp.array([x[0] for x in axes]) @ (fit.frequencies - frequencies)
@@ -188,14 +189,13 @@ def _fit(
     by_angle = jnp.einsum("an,qnk->akq", -1j * places, taps[:, :, 0]).reshape(4 * count, -1)
 
     mixed = jnp.hstack([product(a) for a in range(5)])
-    inverse = cho_solve(
-        cho_factor(product() + ridge * jnp.eye(count)), jnp.eye(count, dtype=complex)
-    )
-    gains = inverse @ plain
+    root = inverse_root(product() + ridge * jnp.eye(count))
+    gains = root @ (root.conj().T @ plain)
+    shared = root.conj().T @ mixed
     each = jnp.tile(gains, (5, 1))
     left = jnp.vstack([by_angle, by_delay]) - mixed.conj().T @ gains
     own = jnp.block([[product(a, b) for b in range(5)] for a in range(5)])
-    curvature = (own - mixed.conj().T @ (inverse @ mixed)) * (each.conj() @ each.T)
+    curvature = (own - shared.conj().T @ shared) * (each.conj() @ each.T)
     return _Fit(
         frequencies,
         gains,

@@ -88,6 +88,8 @@ def response(
         return _sum_over_paths(others, bs).reshape(*batch, *shape)
     assert paths.delays_s is not None
     taps = paths.delays_s.shape[-1]
+    if taps == count > 0:
+        others, bs = _stored(others), _stored(bs)
     others, bs = (x.reshape(*batch, taps, count // (taps or 1), x.shape[-1]) for x in (others, bs))
     # One product for each time: BLAS would start threads for a large one, which costs more.
     each_time = math.prod(shape[:-2]), math.prod(shape[-2:])
@@ -112,7 +114,7 @@ def gram(
     assert paths.delays_s is not None
     tones = _phasors(-2 * np.pi * paths.delays_s, subcarriers_hz)
     factors = *steering_vectors(panels, paths.spatial_frequencies(panels)), tones
-    return math.prod(_product(x.conj(), x.mT) / x.shape[-1] for x in factors)
+    return math.prod(_product(x.conj(), x.mT) / x.shape[-1] for x in map(_stored, factors))
 
 
 def to_sionna(
@@ -163,6 +165,19 @@ def _phasors(
 
         factors = optimization_barrier(factors)  # or fusion computes them anew for each product
     return _outer(*factors)[..., : len(points)]
+
+
+def _stored(values: Any) -> Any:
+    """Computed once. On a CPU, XLA fuses even through a barrier, but never into a branch."""
+    if values.__array_namespace__() is np:
+        return values
+    from jax import lax
+
+    def branch(values: Any) -> Any:
+        first = values.real.ravel()[:1].sum()
+        return lax.cond(first == np.inf, lambda x: x * np.inf, lambda x: x, values)
+
+    return lax.platform_dependent(values, cpu=branch, default=lambda x: x)
 
 
 def _outer_phases(rates: Any, points: Any) -> Any:

@@ -107,9 +107,10 @@ class TwinFamily(SiteFamily):
         return values * (16 if settings.output == "best guess" and self.measured_hz is None else 1)
 
     def initialise(self, key: PRNGKeyArray) -> Variables:
-        network = {} if isinstance(self.tables, WidebandAtlas) else narrowband.shipped()["params"]
-        params = jax.tree.map(jnp.float32, gain.FIRST_GUESS)
-        return {"params": params, **({"network": network} if network else {})}
+        variables = {"params": jax.tree.map(jnp.float32, gain.FIRST_GUESS)}
+        if isinstance(self.tables, Atlas):
+            variables["network"] = narrowband.widened(narrowband.shipped())["params"]
+        return variables
 
     def objective(self, index: Index, rows: Rows) -> tuple[Objective, Feed | NoFeed, int]:
         """Only the gain's spread is left to learn."""

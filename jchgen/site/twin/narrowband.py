@@ -23,13 +23,15 @@ from jchgen.site.twin.config import PathNet
 from jchgen.site.twin.features import BELONGS, UE_WEIGHTS
 from jchgen.site.twin.gain import Gain, pooled
 from jchgen.site.twin.image_sources import ImageSources
-from jchgen.site.twin.wavefronts import Source, dot, ray_at
+from jchgen.site.twin.rays import Source, dot, ray_at
 from jchgen.training.step import Variables
 
 PRIOR = Path(__file__).with_name("prior.npz")
 PATHS, WIDTH = 8, PathNet().width
 # At a border, this many neighbours may blend, if their log weights plus luck are this close.
 BLENDED, FADE = 3, 0.35
+# Columns of the network's outputs, as `mixing` reads them.
+CHOICE, FADING = 0, 6
 GUESS_DRAWS, GUESS_STEPS = 32, 12
 
 
@@ -73,7 +75,7 @@ class Atlas(NamedTuple):
         """The same in worlds that other positions share, and so continuous in `local`."""
         view = self._view(network, near.rows, local, near.presence)
         scores = jnp.pad(view.log_weights + near.luck, ((0, 0), (0, 1)), constant_values=-1e9)
-        top, which = jax.lax.top_k(scores, min(BLENDED + 1, scores.shape[1]))
+        top, which = world.largest(scores, min(BLENDED + 1, scores.shape[1]))
         lead = (
             jnp.maximum(top[:, :-1] - jnp.maximum(top[:, -1:], top[:, :1] - FADE), 0) ** 2 + 1e-20
         )
@@ -159,6 +161,14 @@ class Atlas(NamedTuple):
 def shipped() -> Variables:
     """The network's weights, which other sites taught."""
     return unflatten_dict({name: x.whole() for name, x in open_arrays(PRIOR).items()}, sep="/")
+
+
+def widened(variables: Variables) -> Variables:
+    """The shipped network's objective rewards spread a little less than the energy score does."""
+    variables = jax.tree.map(np.array, variables)
+    variables["params"]["for_neighbours"]["Dense_2"]["kernel"][:, CHOICE] *= 0.85
+    variables["params"]["for_paths"]["Dense_2"]["bias"][FADING] += 0.4
+    return variables
 
 
 def heads(variables: Variables) -> tuple[mixing.Head, mixing.Head]:

@@ -4,6 +4,7 @@ Each path is taken from the neighbour that speaks best for its source. Shadows r
 one that stands on the same ray counts for more than one that stands beside it.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -20,20 +21,24 @@ from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths, frequency_steps, gram
 from jchgen.site.twin import world
 from jchgen.site.twin.gain import Gain, pooled
-from jchgen.site.twin.wavefronts import Wavefronts, dot, fit_wavefronts, ray_at
+from jchgen.site.twin.rays import dot, ray_at
+from jchgen.site.twin.wavefronts import fit_wavefronts
+from jchgen.site.twin.witnesses import Wavefronts
 
 PATHS = 24
 # A path has seven unknowns, and should have several times as many values to itself.
 VALUES_PER_PATH = 8
 # A neighbour's weight falls with this power of its distance,
-DISTANCE_POWER = 3.0
+DISTANCE_POWER = 2.3
 # in which the square of a step along a path's ray counts this much.
-ALONG_THE_RAY = 0.4
+ALONG_THE_RAY = 0.1
 # A neighbour fades in from this share of the best one's weight times luck.
-FADE_FROM = 0.8
-# A path's standard deviations between the users: of its phase, of its log amplitude if its phase
-# is not known, and the factors on what its wavefront says of its phase and its way at the BS.
-LEAST_DOUBT, FADING, DOUBT, BLUR = 0.15, 0.2, 1.5, 0.5
+FADE_FROM = 0.6
+# Between the users, the standard deviations of any path's phase, and of the log amplitude of one
+# whose phase is not known.
+LEAST_DOUBT, FADING = 0.05, 0.3
+# Near an edge, a path would grow without bound.
+MOST_SPREADING = 3.0
 # No draw is this much weaker than the neighbour that it is mostly from.
 DEEPEST_FADE_DB = 6.0
 GUESS_PATHS, GUESS_STEPS = 96, 8
@@ -70,21 +75,16 @@ class WidebandAtlas(NamedTuple):
         found, levels = extract_jointly(site, band, channels, paths), gain_db(channels)
         fronts, synchronised = fit_wavefronts(site, band, bs_place, places, found, levels)
         _describe(band, found.gains, found.rest, fronts, synchronised)
-        return cls.of(places, levels, found, fronts, band)
-
-    @classmethod
-    def of(
-        cls, places: np.ndarray, levels: np.ndarray, found: Any, fronts: Wavefronts, band: Band
-    ) -> "WidebandAtlas":
         gains = found.gains / np.sqrt(1 - found.rest.clip(max=0.99))[:, None, None]
-        real = (
-            levels,
-            found.frequencies[..., :4],
-            np.array(band.subcarriers_hz),
-            np.array(band.reference_hz),
+        return cls(
+            place=places,
+            gain_db=levels.astype(np.float32),
+            gains=gains.astype(np.complex64),
+            frequencies=found.frequencies[..., :4].astype(np.float32),
+            fronts=fronts,
+            measured_hz=np.array(band.subcarriers_hz, np.float32),
+            reference_hz=np.array(band.reference_hz, np.float32),
         )
-        levels, frequencies, *tones = (x.astype(np.float32) for x in real)
-        return cls(places, levels, gains.astype(np.complex64), frequencies, fronts, *tones)
 
     def draw(
         self, site: Site, near: world.Near, local: Float[Array, "batch 3"]
@@ -92,8 +92,10 @@ class WidebandAtlas(NamedTuple):
         """The paths make a channel of unit mean power."""
         view = self._view(near, local)
         lucky = (near.presence * jnp.exp(near.luck)) ** (2 / DISTANCE_POWER)
-        shares = _own(_faded(lucky[:, None, None] / view.squares))
-        usual = _faded(lucky / view.distance**2)
+        scores = [lucky[:, n, None, None] / view.square(n) for n in range(lucky.shape[1])]
+        shares = _faded(lucky[..., None] / view.square(), scores)
+        overall = lucky / view.distance**2
+        usual = _faded(overall, list(overall.T[..., None]))
         levels = self.gain_db[near.rows]
         common_db, spread_db = pooled(view.weights, view.moved_db)
         shares *= 10 ** ((levels - common_db[:, None]) / 20)[..., None]
@@ -111,13 +113,13 @@ class WidebandAtlas(NamedTuple):
         departures = moved.paths.departures.at[..., 1:].add(moved.blur * noise[..., 2:])
         paths = moved.paths._replace(gains=gains, departures=departures)
 
-        power = _power(paths.gains, self._gram(site, paths))
+        power = _power(paths.gains, gram(paths, site.panels, np.array(site.subcarriers_hz)))
         floor_db = jnp.sum(usual * view.moved_db, axis=1) - DEEPEST_FADE_DB
         own_db = jnp.maximum(common_db + 10 * jnp.log10(power), floor_db)
         shadowing = world.normal(world.noise(near.keys, 0 * near.rows))
         remoteness = world.remoteness(view.distance - SAME_PLACE_M)
         gain = Gain(own_db, common_db, spread_db, remoteness, jnp.sum(usual * shadowing, axis=1))
-        return self._at_carrier(paths, jax.lax.rsqrt(power)), gain
+        return paths._replace(gains=_scaled(gains, jax.lax.rsqrt(power)[:, None])), gain
 
     def best_guess(
         self, site: Site, near: world.Near, local: Float[Array, "batch 3"]
@@ -127,8 +129,9 @@ class WidebandAtlas(NamedTuple):
         Paths whose phases are known add up. Of the others, it keeps only what is sure to match.
         """
         view = self._view(near, local)
-        weights = near.presence[:, None, None] * view.squares ** (-DISTANCE_POWER / 2)
-        chances = _own(weights / weights.sum(axis=-1, keepdims=True))
+        others = enumerate(near.presence.T[..., None, None])
+        total = sum(presence * view.square(n) ** (-DISTANCE_POWER / 2) for n, presence in others)
+        chances = near.presence[..., None] * view.square() ** (-DISTANCE_POWER / 2) / total
         sizes = (
             jnp.sqrt(chances) * 10 ** ((self.gain_db[near.rows] - view.moved_db) / 20)[..., None]
         )
@@ -143,7 +146,7 @@ class WidebandAtlas(NamedTuple):
             neighbour[:, :, None] == neighbour[:, None]
         )
         together = jnp.where(jnp.eye(path.shape[1], dtype=bool)[None], 1, together)
-        products = self._gram(site, moved.paths)
+        products = gram(moved.paths, site.panels, np.array(site.subcarriers_hz))
 
         def improve(_: int, guess: Array) -> Array:
             seen = jnp.sum(gains.conj() * _applied(products, guess), axis=(2, 3))
@@ -152,10 +155,8 @@ class WidebandAtlas(NamedTuple):
 
         mean = _scaled(gains, jnp.sqrt(known * chances[batch, neighbour, path]) + 1e-3)
         guess = jax.lax.fori_loop(0, GUESS_STEPS, improve, mean)
-        paths = self._at_carrier(
-            moved.paths._replace(gains=guess), jax.lax.rsqrt(_power(guess, products))
-        )
-        return paths, pooled(view.weights, view.moved_db)[0]
+        guess = _scaled(guess, jax.lax.rsqrt(_power(guess, products))[:, None])
+        return moved.paths._replace(gains=guess), pooled(view.weights, view.moved_db)[0]
 
     def _view(self, near: world.Near, local: Float[Array, "batch 3"]) -> "_View":
         step = local[:, None] - self.place[near.rows]
@@ -164,19 +165,15 @@ class WidebandAtlas(NamedTuple):
         )
         ray = ray_at(source, step[:, :, None])
         measured = jnp.sqrt(jnp.mean(_squared(self.gains[near.rows]), axis=-1))
-        sizes = measured * jnp.minimum(ray.spreading, 3)
-        x, y = ray.towards[..., 0, None], ray.towards[..., 1, None]
-        along = (x * step[:, None, None, :, 0] + y * step[:, None, None, :, 1]) ** 2 / (
-            x * x + y * y + 1e-3
-        )
+        sizes = measured * jnp.minimum(ray.spreading, MOST_SPREADING)
+        x, y = ray.towards[..., 0], ray.towards[..., 1]
+        discount = jnp.sqrt((1 - ALONG_THE_RAY) * support / (x * x + y * y + 1e-3))
         distance = jnp.sqrt(dot(step, step)) + SAME_PLACE_M
-        squares = distance[:, None, None] ** 2 - (1 - ALONG_THE_RAY) * support[..., None] * along
         weights = near.presence * distance**-DISTANCE_POWER
         spreading = jnp.sum(sizes**2, axis=-1) / jnp.sum(measured**2, axis=-1)
         moved_db = self.gain_db[near.rows] + 10 * jnp.log10(spreading)
-        return _View(
-            distance, weights / weights.sum(axis=1, keepdims=True), moved_db, sizes, squares
-        )
+        weights /= weights.sum(axis=1, keepdims=True)
+        return _View(step, distance, weights, moved_db, sizes, (discount * x, discount * y))
 
     def _moved(
         self,
@@ -194,49 +191,47 @@ class WidebandAtlas(NamedTuple):
         shift = dot(front.mirror, turn[:, :, None])
         frequencies += jnp.concatenate([0 * shift, shift], axis=-1)
         carrier_hz = site.carrier_hz + self.reference_hz if site.carrier_hz else 0.0
-        factor = _phasor(-2 * np.pi / LIGHT_M_PER_S * carrier_hz * ray.longer)
-        gains *= (factor * jnp.minimum(ray.spreading, 3))[..., None]
+        delays_s = (front.length + ray.longer) / LIGHT_M_PER_S
+        turns = self.reference_hz * delays_s - carrier_hz / LIGHT_M_PER_S * ray.longer
+        factor = _phasor(2 * np.pi * turns)
+        gains *= (factor * jnp.minimum(ray.spreading, MOST_SPREADING))[..., None]
         paths = Paths.seen_at(frequencies, gains, site.panels)
         seen = np.array([False, *(n > 1 for n in site.panels.grid[:2])])[None, None]
         paths = paths._replace(
             arrivals=jnp.where(seen, paths.arrivals + turn, ray.towards),
-            delays_s=(front.length + ray.longer) / LIGHT_M_PER_S,
+            delays_s=delays_s,
         )
         # Over many wavelengths, or the growing doubt would be a Doppler shift of its own.
-        left = jnp.tanh(
-            distance * carrier_hz / LIGHT_M_PER_S / 10
-            if site.carrier_hz
-            else 20 * distance / spacing
-        )
+        wavelengths = distance * carrier_hz / LIGHT_M_PER_S
+        left = jnp.tanh(wavelengths / 10 if site.carrier_hz else 20 * distance / spacing)
         between = jnp.tanh(distance / spacing)
         variance = -2 * jnp.log(front.trust.clip(0.02, 1)) * left**2 + (LEAST_DOUBT * between) ** 2
-        variance += 9 * jnp.tanh(DOUBT * front.doubt * distance / 3) ** 2
+        variance += 9 * jnp.tanh(front.doubt * distance / 3) ** 2
         per_cosine = abs(np.array(frequency_steps(site.panels)[2:], np.float32))[None, None]
-        blur = BLUR * front.mirror_doubt / per_cosine * jnp.sqrt(dot(turn, turn))[..., None]
+        blur = front.mirror_doubt / per_cosine * jnp.sqrt(dot(turn, turn))[..., None]
         return _Moved(paths, jnp.sqrt(variance), FADING * (1 - front.trust) * between, blur)
-
-    def _gram(self, site: Site, paths: Paths) -> Complex[Array, "batch n n"]:
-        return gram(paths, site.panels, self.measured_hz - self.reference_hz)
-
-    def _at_carrier(self, paths: Paths, scale: Float[Array, " batch"]) -> Paths:
-        turned = _phasor(2 * np.pi * self.reference_hz * paths.delays_s)
-        return paths._replace(gains=_scaled(paths.gains, turned * scale[:, None]))
 
 
 class _View(NamedTuple):
+    step: Float[Array, "batch neighbours 3"]
     distance: Float[Array, "batch neighbours"]
     weights: Float[Array, "batch neighbours"]
     moved_db: Float[Array, "batch neighbours"]
     """Each one's gain, once its paths have spread to the position."""
     sizes: Float[Array, "batch neighbours paths"]
     """Its paths' amplitudes there, over its own gain."""
-    squares: Float[Array, "batch neighbours paths neighbours"]
-    """Of every neighbour's distance, as it counts for that path's source."""
+    rays: tuple[Float[Array, "batch neighbours paths"], Float[Array, "batch neighbours paths"]]
+    """x and y of their level directions, as long as a step along them is discounted."""
+
+    def square(self, neighbour: int | None = None) -> Float[Array, "batch neighbours paths"]:
+        """Of a neighbour's distance, as it counts for each path. None: of the path's own user's."""
+        which = np.s_[:, :, None] if neighbour is None else np.s_[:, neighbour, None, None]
+        along = self.rays[0] * self.step[..., 0][which] + self.rays[1] * self.step[..., 1][which]
+        return self.distance[which] ** 2 - along**2
 
 
 class _Moved(NamedTuple):
     paths: Paths
-    """With their gains at the band's reference."""
     doubt: Float[Array, "batch n"]
     """The standard deviation of the phase, as `fading` is that of the log amplitude."""
     fading: Float[Array, "batch n"]
@@ -244,16 +239,14 @@ class _Moved(NamedTuple):
     """That of the direction cosines at the BS."""
 
 
-def _faded(scores: Float[Array, "*batch neighbours"]) -> Float[Array, "*batch neighbours"]:
-    """Shares that sum to 1: all for the best score, unless another is close."""
-    lead = jnp.maximum(scores / scores.max(axis=-1, keepdims=True) - FADE_FROM, 0) ** 2
-    return lead / lead.sum(axis=-1, keepdims=True)
+def _faded(own: Array, scores: list[Array]) -> Array:
+    """The share of one of the `scores`: all for the best, unless another is close.
 
-
-def _own(
-    shares: Float[Array, "batch neighbours paths neighbours"],
-) -> Float[Array, "batch neighbours paths"]:
-    return jnp.sum(shares * np.eye(shares.shape[1], dtype=np.float32)[None, :, None], axis=-1)
+    They are a list, as XLA vectorises no reduction over so short an axis.
+    """
+    inverse = 1 / reduce(jnp.maximum, scores)
+    lead, *leads = (jnp.maximum(x * inverse - FADE_FROM, 0) ** 2 for x in (own, *scores))
+    return lead / sum(leads)
 
 
 def _largest(
@@ -261,7 +254,7 @@ def _largest(
 ) -> tuple[Array, Array, Array]:
     """Their neighbours and paths, and a factor that is 0 for one that is about to drop out."""
     flat = jnp.pad(sizes.reshape(len(sizes), -1), ((0, 0), (0, 1)))
-    top, which = jax.lax.top_k(flat, min(count + 1, flat.shape[1]))
+    top, which = world.largest(flat, min(count + 1, flat.shape[1]))
     fade = jnp.minimum((top[:, :-1] - top[:, -1:]) / (0.3 * top[:, -1:] + 1e-30), 1)
     return *jnp.divmod(which[:, :-1], sizes.shape[2]), fade
 
@@ -301,10 +294,7 @@ def _describe(
     """Say what the twin knows, and above all what it does not."""
     shares = (abs(gains) ** 2).sum(axis=-1)
     shares /= shares.sum(axis=1, keepdims=True) * len(shares)
-    note(
-        f"Sources that users share carry {np.sum(shares * fronts.support):.0%} of the paths' "
-        f"power, and give the carrier's phase for {np.sum(shares * fronts.trust):.0%}."
-    )
+    note(f"Sources give the carrier's phase for {np.sum(shares * fronts.trust):.0%} of the power.")
     if rest.mean() > NOTED_REST:
         note(
             f"Warning: the paths leave out {rest.mean():.0%} of the channels' power. If that is "
@@ -318,7 +308,7 @@ def _describe(
         if wrapped + np.sum(shares * (fronts.length > period_m / 2)) / 20 > NOTED_WRAPS:
             note(
                 f"Delays wrap around at {period_m / LIGHT_M_PER_S * 1e9:,.0f} ns "
-                f"({period_m:,.0f} m) here. Geometry unwraps {wrapped:.1%} of the power. Another "
-                f"{np.sum(shares * (1 - fronts.support)):.1%} has no known source, and keeps the "
-                "earliest delay that it can have: that matters only between these subcarriers."
+                f"({period_m:,.0f} m) here. Geometry unwraps {wrapped:.1%} of the power. Every "
+                "other path keeps the earliest delay that it can have. If that is wrong, it shows "
+                "only between these subcarriers."
             )

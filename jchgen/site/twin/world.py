@@ -55,7 +55,7 @@ def near(
     total = len(places.places)
     skip = min(skip, total - 1)
     squares = sum((local[:, axis, None] - places.places[None, :, axis]) ** 2 for axis in range(3))
-    closest, found = (x[:, skip:] for x in jax.lax.top_k(-squares, min(skip + count + 1, total)))
+    closest, found = (x[:, skip:] for x in largest(-squares, min(skip + count + 1, total)))
     distance, found = jnp.sqrt(-closest), found[:, :count]
     presence = jnp.ones(found.shape)
     if distance.shape[1] > count:
@@ -66,6 +66,12 @@ def near(
     which = (lots[..., 1] * places.count[found]).astype(np.int32)
     luck = -jnp.log(-jnp.log(lots[..., 0]))
     return Near(places.rows[places.first[found] + which], presence, luck, keys)
+
+
+def largest(values: Float[Array, "batch n"], count: int) -> tuple[Array, Array]:
+    """`top_k`. If XLA merged later slices into it, a CPU would sort the whole row."""
+    top, which = jax.lax.optimization_barrier(jax.lax.top_k(values, count))
+    return top, which
 
 
 def noise(keys: Key[Array, "batch n"], numbers: Int[Array, "batch n"], *shape: int) -> Array:
