@@ -131,7 +131,8 @@ def _pursue(
 
     zeros = jnp.zeros((5, count)), jnp.zeros((count, len(channel)), complex)
     blank = _Fit(*zeros, jnp.array(np.inf), jnp.zeros(5 * count), jnp.zeros((5 * count,) * 2))
-    fit, _, rest, _ = lax.while_loop(lambda state: state[-1], grow, (blank, 0, 1.0, True))
+    start = blank, jnp.array(0), jnp.array(1.0), jnp.array(True)
+    fit, _, rest, _ = lax.while_loop(lambda state: state[-1], grow, start)
 
     rest = jnp.clip(fit.cost, LEAST_REST, rest + LEAST_REST)
     variances = jnp.sum(inverse_root(damped(fit, 1e-9, rest)) ** 2, axis=1)

@@ -97,7 +97,7 @@ def synthesise_sequences(
         else:
             where = tracks[first:stop]
         local = model.localise(where).local
-        far = model.is_far(where.reshape(-1, where.shape[2])).reshape(-1, frames).any(axis=1)
+        far = model.is_far(where.reshape(-1, where.shape[2])).reshape(-1, frames).max(axis=1)
         strayed.append(far)
         columns = {
             "csi": model.sample_local(local, None, settings, seed, first, on_progress),

@@ -214,6 +214,26 @@ def test_noisy_users_without_a_clock_or_geometry_and_with_an_empty_subcarrier(tm
 
 
 @pytest.mark.slow
+def test_an_exported_twin_samples_alike(jchgen_command, twin_run, twin, tmp_path):
+    jchgen_command("export", "model", twin_run, "--origin", *yard.ORIGIN, "--out", tmp_path / "x")
+    exported = jax.export.deserialize(bytearray((tmp_path / "x").read_bytes()))
+    made = exported.call(np.int32(3), (WHERE - yard.ORIGIN).astype(np.float32))
+    assert np.median(yard.match(twin.sample(WHERE, seed=3), np.asarray(made))) > 0.999
+
+
+@pytest.mark.slow
+def test_a_predictor_trains_on_moving_users_as_they_are(jchgen_command, twin_run):
+    moving = "--count", 24, "--frames", 40, *MOVING[4:]
+    jchgen_command("sample", twin_run, *moving, "--out", "moving")
+    jchgen_command(
+        "train", "--data", "moving", "--init", "pretrained", "--steps", 2, "--workdir", "run"
+    )
+    csi = jchgen.read("moving").arrays()["csi"][:4]
+    forecast = jchgen.load("run").predict(csi[:, :30], draws=None)
+    assert np.median(gain_db(forecast[:, 0] - csi[:, 30]) - gain_db(csi[:, 30])) < -10
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bs", "ue", "tones", "users"),
     [

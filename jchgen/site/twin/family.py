@@ -82,7 +82,9 @@ class TwinFamily(SiteFamily):
         kind = WidebandAtlas if "measured_hz" in open_arrays(run / ATLAS_FILE) else Atlas
         paths, layout = jax.tree.flatten_with_path(_layout(kind))
         arrays = read_arrays(run / ATLAS_FILE, [_name(path) for path, _ in paths])
-        return replace(super().read(config, data, run), tables=layout.unflatten(arrays.values()))
+        return replace(
+            super().read(config, data, run), tables=jax.tree.unflatten(layout, arrays.values())
+        )
 
     @classmethod
     def unused(cls, config: Any, info: Any) -> dict[str, str]:
@@ -151,8 +153,8 @@ class TwinFamily(SiteFamily):
 
     def sample(
         self, weights: Weights, keys: Key[Array, " batch"], local: Local, settings: Settings
-    ) -> Channels | Paths:
-        """Each key is a world."""
+    ) -> Any:
+        """Channels or `Paths`. Each key is a world."""
         if settings.output == "best guess":
             paths, channels, gain_db = self._best_guess(weights, local)
         else:

@@ -133,7 +133,7 @@ def _match(
         return gap - link.periods[axis] * jnp.rint(gap * (1 / link.periods[axis]))
 
     weights = sees / (common + seen.variances[:1, :, 0])
-    squares = sum(misfits(seen.values[:, n], n) ** 2 * weights[:, n, None] for n in range(6))
+    squares: Any = sum(misfits(seen.values[:, n], n) ** 2 * weights[:, n, None] for n in range(6))
     path = squares.argmin(axis=1)
     values, variances = (jnp.take_along_axis(x, path[:, None, None], 2) for x in seen[2:4])
     misfit = jnp.hstack([misfits(values[:, n], n) for n in range(6)])
@@ -240,7 +240,9 @@ def _lock_phase(
         covariance -= jnp.outer(along, along) / (spread + noise)
         return (changes, covariance), jnp.log1p(spread / noise) / 2
 
-    (changes, after), narrowed = jax.lax.scan(update, (starts, jnp.eye(7)), (rows, phases, noise))
+    (changes, after), narrowed = jax.lax.scan(
+        update, (jnp.array(starts), jnp.eye(7)), (rows, phases, noise)
+    )
     left = wrapped(phases[None] - changes @ rows.T)
     ratios = jnp.sqrt(1 + 2 * np.pi / noise)[None] * jnp.exp(-(left**2) / (2 * noise[None]))
     odds = jnp.log(0.1 + 0.9 * ratios).sum(axis=1) - jnp.sum(changes**2, axis=1) / 2

@@ -54,7 +54,8 @@ def near(
     """The `count` nearest places after the `skip` nearest, and one of the users at each."""
     total = len(places.places)
     skip = min(skip, total - 1)
-    squares = sum((local[:, axis, None] - places.places[None, :, axis]) ** 2 for axis in range(3))
+    x, y, z = (local[:, axis, None] - places.places[None, :, axis] for axis in range(3))
+    squares = x * x + y * y + z * z
     closest, found = (x[:, skip:] for x in largest(-squares, min(skip + count + 1, total)))
     distance, found = jnp.sqrt(-closest), found[:, :count]
     presence = jnp.ones(found.shape)
