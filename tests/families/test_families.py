@@ -23,6 +23,7 @@ POSITIONS, HISTORY = STORED["positions"][:4].astype(np.float32), STORED["csi"][:
 RUNS = {
     "paths": RELEASED / "format2/site_fast",
     "flow": RELEASED / "format2/cfmm",
+    "any_link": "pretrained",
     "wiener": RELEASED / "format2/forecast_fast",
     "autoregressive": RELEASED / "format2/forecast_meanflow",
 }
