@@ -54,7 +54,7 @@ class AnyLinkConfig(ForecastConfig):
     horizon: Annotated[int, Ge(1), Le(MOST_HORIZON)] = 10
     """Frames to forecast in training, and unless a call asks for another number."""
     network: AnyLinkNet = field(default_factory=AnyLinkNet)
-    grids: Annotated[int, Ge(1), Le(16)] = 3
+    grids: Annotated[int, Ge(1), Le(16)] = 2
     """Shifted grids of beams and taps whose forecasts are averaged. Time grows in proportion."""
 
 
