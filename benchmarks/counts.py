@@ -19,6 +19,11 @@ def _sampling(name: str, full: bool, _: Any) -> Program:
     return programs.sampling(model, model.full_batch if full else 1)
 
 
+def _wideband(_: Any) -> Program:
+    model = programs.wideband_model(200)
+    return programs.sampling(model, model.full_batch)
+
+
 def _prediction(name: str, draws: int | None, _: Any) -> Program:
     return programs.prediction(programs.forecast_model(config_of(name)), 1, draws)
 
@@ -38,6 +43,7 @@ def _every_program() -> dict[str, Build]:
             builds[f"{name}, one point forecast"] = partial(_prediction, name, None)
             builds[f"{name}, 30 draws"] = partial(_prediction, name, 30)
         builds[f"{name}, a training step"] = partial(_training, name)
+    builds["site_fast, a full wideband batch"] = _wideband
     for name in ("CRNet", "aligner"):
         builds[f"{name}, a step of 32 models"] = lambda _, n=name: programs.downstream_dispatch(n)
     return builds

@@ -11,13 +11,14 @@ import signal
 import subprocess
 import sys
 import time
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
 import tyro
 
-from benchmarks import items, presentation
-from benchmarks.results import read
+from benchmarks import items, presentation, turns
+from benchmarks.results import editing, read
 from jchgen.base.files import write_json
 
 PROBE = "import jax; print(jax.devices()[0].device_kind)"
@@ -26,11 +27,13 @@ SPARE_SECONDS = 3
 PATIENCE = 3
 
 
-def main(out: Path, /, minutes: float) -> None:
+def main(out: Path, /, minutes: float, jobs: int = 1, only: tuple[str, ...] = ()) -> None:
     """
     Args:
         out: The folder for the figures.
         minutes: The command ends within this time.
+        jobs: Items that compile side by side. While one is timed, the others are paused.
+        only: Take just the items of these names, whether or not they are done.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its item stops too
     end, path = time.time() + 60 * minutes - SPARE_SECONDS, out / "figures.json"
@@ -43,18 +46,27 @@ def main(out: Path, /, minutes: float) -> None:
         )
     write_json(path, content)
 
-    failed = False
-    for number, name in enumerate(_waiting(content)):
+    if unknown := set(only) - set(items.ITEMS):
+        raise SystemExit(f"No item is named {min(unknown)}. There are: {', '.join(items.ITEMS)}.")
+    names = list(only) or _waiting(content)
+
+    def take(name: str) -> bool:
         needed, left = 60 * items.ITEMS[name].minutes, end - time.time()
         # A call that is shorter than its first item still tries it.
-        if left <= 0 or (number and left < needed):
-            continue
-        failed |= items.run(path, name, small, min(left, PATIENCE * needed)) == "failed"
-        content = read(path)
-        content["items"][name]["device"] = device
-        write_json(path, content)
-        (out / "figures.md").write_text(presentation.tables(content), "utf-8")
-    waiting = _waiting(content)
+        if left <= 0 or (name != names[0] and left < needed):
+            return False
+        state = items.run(path, name, small, min(left, PATIENCE * needed * jobs))
+        with editing(path) as content:
+            content["items"][name]["device"] = device
+            (out / "figures.md").write_text(presentation.tables(content), "utf-8")
+        return state == "failed"
+
+    # A training is given a time, and so needs the machine throughout.
+    shared = [name for name in names if jobs > 1 and items.ITEMS[name].suite != "scores"]
+    with turns.sharing(), ThreadPool(jobs) as pool:
+        failures = pool.map(take, shared, chunksize=1)
+    failed = any(failures + [take(name) for name in names if name not in shared])
+    waiting = _waiting(read(path))
     print(f"Still to do: {', '.join(waiting)}." if waiting else "All figures are taken.")
     sys.exit(int(failed))
 

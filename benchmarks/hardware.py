@@ -10,6 +10,7 @@ import time
 import jax
 import jax.numpy as jnp
 
+from benchmarks import turns
 from benchmarks.results import Results
 from benchmarks.timing import timed
 from jchgen.base.devices import compute_dtype, on_cpu
@@ -54,7 +55,7 @@ def run(results: Results) -> None:
 
 def _disk_bytes_per_second(parts: int) -> float:
     part = os.urandom(PART_BYTES)
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile() as file, turns.alone():
         started = time.perf_counter()
         for _ in range(parts):
             file.write(part)

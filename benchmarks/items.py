@@ -16,8 +16,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.results import Results, read
-from jchgen.base.files import write_json
+from benchmarks import turns
+from benchmarks.results import Results, editing
 from jchgen.cli.process import reuse_memory
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -74,6 +74,7 @@ ITEMS = {
     "forecast_meanflow trained": _trained("scores.forecast", "forecast_meanflow", minutes=4.4),
     "forecast_diffusion trained": _trained("scores.forecast", "forecast_diffusion", minutes=4.4),
     "site_fast trained": _trained("scores.site", "site_fast", minutes=1.5),
+    "twin sampling": Item("site", "site.wideband", minutes=2),
     "cfmm in XLA's usual graphs": Item("site", "site.usual_graphs", (), 0.5, None, USUAL_GRAPHS),
     "cddim sampling": Item("site", "site.sampling", ("cddim",)),
     "PyTorch cddim sampling": _peer("site", "torch_site.sampling", "cddim", minutes=2),
@@ -107,9 +108,8 @@ def run(path: Path, name: str, small: bool = False, seconds: float | None = None
     item, started = ALL_ITEMS[name], time.time()
 
     def record(**fields: object) -> None:
-        content = read(path)
-        content["items"][name] = content["items"].get(name, {}) | fields
-        write_json(path, content)
+        with editing(path) as content:
+            content["items"][name] = content["items"].get(name, {}) | fields
 
     record(suite=item.suite, state="out of time", error="", rows=[])
     deadline = started + min(seconds, 60 * item.minutes) if seconds else float("inf")
@@ -125,6 +125,7 @@ def run(path: Path, name: str, small: bool = False, seconds: float | None = None
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w+") as log:
         settings = environment() | item.environment | {"TMPDIR": scratch}
         process = subprocess.Popen(words, env=settings, stderr=log, start_new_session=True)
+        turns.join(process.pid)
         try:
             state = "failed" if process.wait(seconds) else "done"
         except subprocess.TimeoutExpired:
@@ -133,6 +134,7 @@ def run(path: Path, name: str, small: bool = False, seconds: float | None = None
             with suppress(ProcessLookupError):  # with the compilers that it has started
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+            turns.leave(process.pid)
         log.seek(0)
         error = "" if state == "done" else log.read()[-KEPT_ERROR_CHARACTERS:]
     record(state=state, error=error, seconds=round(time.time() - started))

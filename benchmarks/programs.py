@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jchgen.base import devices
+from jchgen.data.built_in import wideband_site
 from jchgen.data.dataset import Columns, Dataset
 from jchgen.data.pipeline import Index
 from jchgen.downstream.alignment import aligner
@@ -25,6 +26,7 @@ from jchgen.forecast.model import ForecastModel
 from jchgen.nets.unet import UNet
 from jchgen.radio.panels import Panel, Site
 from jchgen.radio.steering import direct_path
+from jchgen.radio.subcarriers import even_grid
 from jchgen.site.family import SiteFamily
 from jchgen.site.model import SiteModel
 from jchgen.tasks import load_config
@@ -91,6 +93,13 @@ def site_model(config: Any, site: Site = PAPER_SITE) -> SiteModel:
     return SiteModel.of(family, random_variables(family.initialise))
 
 
+def wideband_model(users: int) -> SiteModel:
+    """The twin of the built-in site, at 4×32×64."""
+    config, index = config_of("site_fast"), Index(wideband_site(even_grid(64, 360e3)))
+    family = family_of(config.kind).fit(config, index, np.arange(users))
+    return SiteModel.of(family, family.initialise(jax.random.key(0)))
+
+
 def forecast_model(config: Any, grid: tuple[int, int] | None = None) -> ForecastModel:
     family = forecast_family(config, grid)
     return ForecastModel.of(family, random_variables(family.initialise))
@@ -108,9 +117,9 @@ def random_variables(initialise: Any) -> Any:
     return jax.tree.map(fill, jax.eval_shape(initialise, jax.random.key(0)))
 
 
-def sampling(model: SiteModel, batch: int) -> Program:
+def sampling(model: SiteModel, batch: int, **kind: Any) -> Program:
     local = model.coverage.draw(0, 0, batch)
-    *arrays, settings = model.arguments(local, model.settings(), 0, 0, 0, 1)
+    *arrays, settings = model.arguments(local, model.settings(**kind), 0, 0, 0, 1)
     return Program(model.family.sampler, tuple(arrays), (settings,))
 
 

@@ -2,9 +2,13 @@
 
 import json
 import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from jchgen.base.files import write_json
 
@@ -14,6 +18,13 @@ CALLS_FOR_P99 = 100
 
 def read(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text()) if path.exists() else {"items": {}}
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[dict[str, Any]]:
+    with FileLock(path.with_suffix(".lock")):
+        yield (content := read(path))
+        write_json(path, content)
 
 
 def rows_of(content: dict[str, Any], suite: str) -> list[dict[str, Any]]:
@@ -36,12 +47,12 @@ class Results:
             name: x if isinstance(x, int) else float(f"{x:.4g}") for name, x in figures.items()
         }
         print(f"{work:<50}{by:<20}{figures}", flush=True)
-        content = read(self.path)
-        content["items"][self.item]["rows"].append({"work": work, "by": by, **figures})
-        write_json(self.path, content)
+        with editing(self.path) as content:
+            content["items"][self.item]["rows"].append({"work": work, "by": by, **figures})
 
     def note(self, **sections: Any) -> None:
-        write_json(self.path, read(self.path) | sections)
+        with editing(self.path) as content:
+            content |= sections
 
     def best_rate(self, suite: str, work: str) -> float | None:
         rows = rows_of(read(self.path), suite)

@@ -6,11 +6,15 @@ from typing import Any
 
 import jax
 
+from benchmarks import turns
 from benchmarks.programs import Program
 from benchmarks.results import Results, summary
+from jchgen.base.devices import on_cpu
 
 # A training step is slow on a CPU, and its first few also map their memory.
 STEP_SECONDS, STEP_WARM_UPS = 5.0, 3
+# An accelerator's calls are short, and its time is dear.
+ACCELERATOR_SECONDS = 1.0
 
 
 def timed(
@@ -20,10 +24,12 @@ def timed(
     for _ in range(warm_ups):
         jax.block_until_ready(work())
     seconds: list[float] = []
-    deadline = time.perf_counter() + budget
-    while (start := time.perf_counter()) < deadline:
-        jax.block_until_ready(work())
-        seconds.append(time.perf_counter() - start)
+    budget = budget if on_cpu() else min(budget, ACCELERATOR_SECONDS)
+    with turns.alone():
+        deadline = time.perf_counter() + budget
+        while (start := time.perf_counter()) < deadline:
+            jax.block_until_ready(work())
+            seconds.append(time.perf_counter() - start)
     return summary(seconds, batch)
 
 
@@ -36,7 +42,8 @@ def profile(results: Results, program: Program, batch: int, loops: int = 1) -> d
     started = time.perf_counter()
     lowered = function.lower(*arrays, *settings)
     memory = lowered.compile().memory_analysis()
-    figures = {"compile_s": time.perf_counter() - started} | timed(program, batch)
+    figures = {} if turns.side_by_side() else {"compile_s": time.perf_counter() - started}
+    figures |= timed(program, batch)
     moved = memory.argument_size_in_bytes + memory.output_size_in_bytes
     figures["memory_mb"] = (moved + memory.temp_size_in_bytes) / 1e6
     if loops and (limits := results.limits) and jax.default_backend() == "cpu":

@@ -10,7 +10,7 @@ from jchgen.data.dataset import Columns, Dataset, LazyBlocks, concatenate, cut, 
 from jchgen.data.records import read_records
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths, response
-from jchgen.radio.subcarriers import even_grid
+from jchgen.radio.subcarriers import Subcarriers, even_grid
 
 NAME = "built-in"
 BUILT_IN_SITE = Path(__file__).parent / "built_in_site"
@@ -24,9 +24,9 @@ def narrowband_site() -> Dataset[Site]:
     return read_records(BUILT_IN_SITE)
 
 
-def wideband_site() -> Dataset[Site]:
+def wideband_site(subcarriers_hz: Subcarriers = SUBCARRIERS_HZ) -> Dataset[Site]:
     narrowband = narrowband_site()
-    site = replace(narrowband.info, subcarriers_hz=SUBCARRIERS_HZ)
+    site = replace(narrowband.info, subcarriers_hz=subcarriers_hz)
     with np.load(PATHS_FILE) as file:
         paths = dict(file)
     users = take(concatenate(narrowband.blocks), np.s_[: row_count(paths)])
@@ -36,7 +36,7 @@ def wideband_site() -> Dataset[Site]:
 
 def _block(site: Site, users: Columns, stored: Columns) -> Columns:
     paths = Paths(**{name: x.astype(np.result_type(x, float)) for name, x in stored.items()})
-    channels = response(paths, site.panels, np.array(SUBCARRIERS_HZ))
+    channels = response(paths, site.panels, np.array(site.subcarriers_hz))
     # A run knows its data by a checksum, so the last bits must not depend on the machine.
     _, exponent = np.frexp(abs(stored["gains"]).max(axis=1)[..., None])
     step = 2.0 ** (exponent - KEPT_BITS)

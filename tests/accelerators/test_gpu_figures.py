@@ -12,6 +12,7 @@ from benchmarks.items import Item
 CHILD = """
 import sys, time
 from pathlib import Path
+from benchmarks import turns
 from benchmarks.results import Results
 path, name = sys.argv[3:5]
 with open("calls", "a") as calls:
@@ -20,6 +21,19 @@ Results(Path(path), name).add(name, per_second=1.0)
 if name == "breaks" and not Path("mended").exists():
     raise RuntimeError("no such kernel")
 time.sleep(999 if name == "hangs" else 0)
+if name == "ticks":
+    while not Path("timed").exists():
+        with open("ticks", "a") as ticks:
+            ticks.write(".")
+        time.sleep(0.005)
+if name == "timed":
+    while not Path("ticks").exists():
+        time.sleep(0.01)
+    with turns.alone():
+        time.sleep(0.2)
+        before = Path("ticks").stat().st_size
+        time.sleep(0.2)
+        Path("timed").write_text(str(Path("ticks").stat().st_size - before))
 """
 
 
@@ -33,7 +47,7 @@ def call(tmp_path, monkeypatch):
     monkeypatch.setattr(items.sys, "executable", str(python))
     monkeypatch.setattr(gpu_figures.signal, "signal", lambda *_: None)
 
-    def run(minutes, device="NVIDIA H100", **guesses):
+    def run(minutes, device="NVIDIA H100", jobs=1, only=(), **guesses):
         table = {name: Item("site", "", minutes=guess) for name, guess in guesses.items()}
         table["peer"] = Item("site", "", needs="a_module_that_is_absent")
         for name in ("ITEMS", "ALL_ITEMS"):
@@ -41,7 +55,7 @@ def call(tmp_path, monkeypatch):
         monkeypatch.setattr(gpu_figures, "_device", lambda _: device)
         Path("calls").write_text("")
         with pytest.raises(SystemExit) as exit_:
-            gpu_figures.main(Path("out"), minutes)
+            gpu_figures.main(Path("out"), minutes, jobs, only)
         return exit_.value.code, Path("calls").read_text().split()
 
     return run
@@ -75,6 +89,18 @@ def test_an_item_that_hangs_is_stopped_and_the_rest_still_run(call):
 def test_the_calls_end_stops_its_item(call):
     call(0.08, hangs=5, after=1)
     assert {name: record["state"] for name, record in records().items()} == {"hangs": "out of time"}
+
+
+def test_items_side_by_side_are_paused_while_one_is_timed(call):
+    assert call(9, jobs=2, ticks=1, timed=1)[0] == 0
+    assert Path("timed").read_text() == "0"
+    assert [(x["state"], len(x["rows"])) for x in records().values()] == [("done", 1)] * 2
+
+
+def test_named_items_are_taken_again(call):
+    call(9, first=1, second=1)
+    assert call(9, only=("second",), first=1, second=1) == (0, ["second"])
+    assert "No item is named third" in call(9, only=("third",), first=1)[0]
 
 
 def test_a_rehearsal_is_not_taken_for_a_gpus_figures(call):
