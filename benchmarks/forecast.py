@@ -16,21 +16,31 @@ from jchgen.forecast.model import ForecastModel
 
 # The paper times one, and scores with 30.
 DRAWS = (1, 30)
+STREAM_FRAMES = 10_000
+OTHER_GRIDS = ((64, 64), (256, 1024))
 
 
-def fast(results: Results) -> None:
-    model, many = jchgen.load("pretrained"), 64 if devices.on_cpu() else 4096
-    if results.small:
-        model, many = forecast_model(config_of("forecast_fast", small=True)), 1
-    rows = histories(model, many)
-    for draws in DRAWS:
-        name = f"forecast_fast, {draws} draw(s)"
-        results.add(f"{name}, on the device", **profile(results, prediction(model, 1, draws), 1))
-        results.add(f"{name}, to NumPy", **timed(partial(model.predict, rows, draws=draws), many))
-    stream = model.stream()
-    frames = itertools.cycle([*rows[0], *rows[0, ::-1]])
-    figures = timed(lambda: stream.push(next(frames)), 1, warm_ups=model.config.history)
+def fast(results: Results, draws: str) -> None:
+    model, many = _default(results), 1 if results.small else 64 if devices.on_cpu() else 1024
+    name, program = f"forecast_fast, {draws} draw(s)", prediction(model, 1, int(draws))
+    results.add(f"{name}, on the device", **profile(results, program, 1))
+    predict = partial(model.predict, histories(model, many), draws=int(draws))
+    results.add(f"{name}, to NumPy", **timed(predict, many))
+
+
+def stream(results: Results) -> None:
+    model = _default(results)
+    (history,), live = histories(model, 1), model.stream()
+    # Its tones go on for longer than any timing, so that no frame looks like a fault.
+    turn = history[1] / history[0]
+    frames = itertools.cycle([history[0] * turn**frame for frame in range(STREAM_FRAMES)])
+    figures = timed(lambda: live.push(next(frames)), 1, warm_ups=model.config.history)
     results.add("forecast_fast, stream to NumPy", **figures)
+
+
+def _default(results: Results) -> ForecastModel:
+    small = config_of("forecast_fast", small=True)
+    return forecast_model(small) if results.small else jchgen.load("pretrained")
 
 
 def frames(results: Results, name: str) -> None:
@@ -43,10 +53,10 @@ def frames(results: Results, name: str) -> None:
 
 def other_sizes(results: Results) -> None:
     shipped = jchgen.load("pretrained")
-    # Its weights fit any grid.
-    wide = ForecastModel.of(replace(shipped.family, grid=(64, 64)), shipped.variables)
-    figures = profile(results, prediction(wide, 1, 1), 1)
-    results.add("forecast_fast, 64×64 frames, on the device", **figures)
+    for grid in OTHER_GRIDS:
+        wide = ForecastModel.of(replace(shipped.family, grid=grid), shipped.variables)
+        figures = profile(results, prediction(wide, 1, 1), 1)
+        results.add("forecast_fast, {}×{:,} frames, on the device".format(*grid), **figures)
     for width in (24, 48):
         model = forecast_model(replace(config_of("forecast_meanflow"), network=Sizes(width)))
         _frame(results, f"forecast_meanflow, width {width}, a frame", model, 1)
