@@ -13,13 +13,10 @@ from jchgen.base.errors import UserError
 from jchgen.base.processes import ALONE, Processes
 from jchgen.data.dataset import SHARD_BYTES, Columns, Recipe, Timing, concatenate, one_row_per_draw
 from jchgen.data.npz import info_arrays, write_mat, write_npz
-from jchgen.data.records import begun_provenance, write_records
+from jchgen.data.records import FILE_SUFFIXES, FOREIGN_SUFFIXES, begun_provenance, write_records
 from jchgen.radio.antenna_order import moves
 from jchgen.radio.panels import OUR_ORDER, Site
 
-FILE_SUFFIXES = (".npz", ".mat")
-# Not ours, and surely not meant as the name of a dataset folder.
-FOREIGN_SUFFIXES = (".npy", ".csv", ".txt", ".json", ".h5", ".hdf5", ".pt", ".pkl", ".zip")
 MAX_MAT_BYTES = 2**31 - 2**10
 # Headers, and the padding of each shard.
 CONTAINER_OVERHEAD = 1.005

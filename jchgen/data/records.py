@@ -22,6 +22,9 @@ from jchgen.radio.panels import Site
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"
+FILE_SUFFIXES = (".npz", ".mat")
+# Not ours, and surely not meant as the name of a dataset folder.
+FOREIGN_SUFFIXES = (".npy", ".csv", ".txt", ".json", ".h5", ".hdf5", ".pt", ".pkl", ".zip")
 # Each holds a shard in memory. Several keep a fast disk busy while one of them waits for fsync.
 WRITERS = min(CORES, 4)
 REMEDY = "Restore it, or run the command that made the folder again, which remakes damaged shards."
@@ -107,6 +110,11 @@ def write_records(folder: Path, recipe: Recipe, processes: Processes = ALONE) ->
 
     Shards are written in the background, while the next are made.
     """
+    if folder.suffix.lower() in FILE_SUFFIXES + FOREIGN_SUFFIXES and not folder.is_dir():
+        raise UserError(
+            f"--out {folder}: this command writes a dataset folder. Leave {folder.suffix} out of "
+            "its name. `jchgen convert` then makes an .npz or .mat file of it."
+        )
     provenance, shards = {"jchgen": VERSION, **recipe.provenance}, range(recipe.shard_count)
     with processes.led(_claimed(folder, recipe, provenance)):
         with processes.together():

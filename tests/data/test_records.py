@@ -32,6 +32,13 @@ def test_rows_and_site_come_back_exactly(tmp_path, recipe, samples):
     np.testing.assert_equal(concatenate(dataset.blocks), samples)
 
 
+@pytest.mark.parametrize("name", ["site.npz", "site.MAT", "site.h5"])
+def test_a_folder_cannot_be_named_like_a_file(tmp_path, recipe, name):
+    with pytest.raises(UserError, match="writes a dataset folder"):
+        write_records(tmp_path / name, recipe)
+    assert not (tmp_path / name).exists()
+
+
 def test_an_interrupted_folder_is_no_dataset_and_resumes(tmp_path, recipe, samples):
     made = []
 
