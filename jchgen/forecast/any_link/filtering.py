@@ -1,6 +1,7 @@
 """From one repaired history to the posterior of its future, by way of the network."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -77,12 +78,20 @@ class Forecast(NamedTuple):
     ) -> Complex[Array, "draws frames antennas tones"]:
         """Draws, less the mean."""
         cells = jnp.moveaxis(self.posterior.spread * self.deviations(keys), -1, 1)
+        values = len(self.posterior.wiener.band.atoms) * self.mean[0].size
+        cells *= jax.vmap(partial(_student_scale, 2 * values))(keys)[:, None, None, None]
         return _mixed(self.modes.conj().T, self.grid.to_frames(cells))
 
     def loss(self, key: PRNGKeyArray, error: Frames) -> tuple[Array, Array]:
         """From the mean's `error`. Also its mean square."""
         cells = jnp.moveaxis(self.grid.to_cells(_mixed(self.modes, error)), 0, -1)[None]
         return self.posterior.loss(cells, self.deviations(key[None]))
+
+
+def _student_scale(degrees: int, key: PRNGKeyArray) -> Float[Array, ""]:
+    """A spread that few values gave is itself uncertain. χ² is in Wilson and Hilferty's form."""
+    variance, normal = 2 / (9 * degrees), jax.random.normal(jax.random.fold_in(key, 1))
+    return (1 - variance + variance**0.5 * normal) ** -1.5
 
 
 def _polarisation_modes(frames: Frames, count: int) -> Complex[Array, "count count"]:
