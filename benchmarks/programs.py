@@ -145,7 +145,8 @@ def training(config: Any, device: Any = None) -> tuple[Stepper, Columns]:
         batch = {"row": np.arange(config.batch_size, dtype=np.int32)}
     else:
         objective, feed, _ = site_family(config).objective(*two_ray_site(PAPER_SITE))
-        with closing(feed.rounds(0)) as rounds:
+        here = jax.sharding.Mesh(jax.devices()[:1], devices.ROWS)
+        with closing(feed.rounds(0, here)) as rounds:
             batch = jax.tree.map(lambda x: np.asarray(x)[0], next(rounds))
     whole = devices.whole_on(jax.sharding.Mesh([device or jax.devices()[0]], devices.ROWS))
     return Stepper.of(objective, config, PAPER_STEPS, whole), batch
