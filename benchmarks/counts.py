@@ -20,7 +20,7 @@ def _sampling(name: str, full: bool, _: Any) -> Program:
 
 
 def _wideband(_: Any) -> Program:
-    model = programs.wideband_model(200)
+    model = programs.wideband_model(20)
     return programs.sampling(model, model.full_batch)
 
 

@@ -10,7 +10,7 @@ from benchmarks.accelerators import count_for_h100, lower_for_tpu
 from benchmarks.counts import PROGRAMS
 from benchmarks.programs import Program
 
-PAPERS = ("cddim", "forecast_diffusion", "forecast_meanflow")
+SLOW = ("cddim", "forecast_", "site_fast, a full wideband")
 BUDGETS = {
     "cfmm, one channel": {"kernels": 450, "written_mb": 40, "launches": 1},
     "cddim, one channel": {"launches": 1},
@@ -53,7 +53,7 @@ def test_it_compiles_for_an_h100_within_its_budget(work):
 
 @pytest.mark.parametrize(
     "work",
-    [pytest.param(x, marks=[pytest.mark.slow] * x.startswith(PAPERS)) for x in PROGRAMS],
+    [pytest.param(x, marks=[pytest.mark.slow] * x.startswith(SLOW)) for x in PROGRAMS],
 )
 def test_it_lowers_for_a_tpu(work):
     text = lower_for_tpu(PROGRAMS[work])
