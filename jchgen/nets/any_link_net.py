@@ -57,10 +57,10 @@ class AnyLinkModule(nn.Module):
 
     @staticmethod
     def example() -> tuple[Array, Overview, Layout]:
-        """The least input, from which the weights get their shapes."""
+        """The least input that passes through every layer."""
         tones, one = jnp.ones((1, BINS), jnp.complex64), jnp.ones(())
         overview = Overview(Band(tones, tones), one, one, one[None], jnp.ones(BINS), one)
-        return jnp.ones((2, 1, 1, 1, 1)), overview, Layout(1, 1, 1, 1)
+        return jnp.ones((2, 1, 1, 8, 1)), overview, Layout(2, 2, 2, 1)
 
     @nn.compact
     def __call__(
@@ -89,7 +89,7 @@ class AnyLinkModule(nn.Module):
             surprise = jax.lax.stop_gradient(wiener).surprise(x)
             at_bins, in_noise = surprise[..., :-1], jnp.log(surprise[..., -1:] + 0.05)
             features += dense(name=f"noise_surprise{number}", kernel_init=zeros)(in_noise)
-            if layout.polarisations > 1 or self.is_initializing():
+            if layout.polarisations > 1:
                 other = layout.other_polarisation(norm(features))
                 features += dense(name=f"polarisation{number}", kernel_init=zeros)(other)
             stage = layers.SpectrumStage(layout, self.dtype, name=f"stage{number}")
@@ -101,7 +101,7 @@ class AnyLinkModule(nn.Module):
         wiener = Wiener.of(band, jnp.exp(log_spectrum), jnp.exp(log_noise))
         given = wiener.spectrum, wiener.correlate(x)
         features, leaked = layers.Leakage(layout, self.dtype, name="leakage")(features, *given)
-        if layout.rows > 1 or self.is_initializing():
+        if layout.rows > 1:
             rows = layers.Leakage(layout, self.dtype, ("rows",), (1, -1), name="row_leakage")
             features, between_rows = rows(features, *given)
             leaked += between_rows

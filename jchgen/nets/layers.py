@@ -91,7 +91,7 @@ class GroupNorm(nn.Module):
         return (x * gain[:, None, None] + (bias - gain * mean)[:, None, None]).astype(self.dtype)
 
 
-def prepared(module: nn.Module, variables: Any, *example: Any) -> Any:
+def prepared(module: nn.Module, variables: Any, *example: Any, **static: Any) -> Any:
     """`variables` as the layers take them for inputs like `example`, so no call converts them."""
     flat = flatten_dict(jax.device_get(variables["params"]))
 
@@ -107,5 +107,5 @@ def prepared(module: nn.Module, variables: Any, *example: Any) -> Any:
         return call(*args, **kwargs)
 
     with nn.intercept_methods(convert):
-        jax.eval_shape(lambda *inputs: module.apply(*inputs), variables, *example)
+        jax.eval_shape(lambda *inputs: module.apply(*inputs, **static), variables, *example)
     return {**variables, "params": unflatten_dict(flat)}

@@ -37,6 +37,7 @@ from jchgen.forecast.family import (
 from jchgen.forecast.noise import Frames
 from jchgen.methods.interface import Loss
 from jchgen.nets.any_link_net import BINS, AnyLinkModule, AnyLinkNet
+from jchgen.nets.layers import prepared
 from jchgen.radio.panels import Panel
 from jchgen.training.step import Variables
 
@@ -68,6 +69,12 @@ class AnyLinkFamily(ForecastFamily):
     def initialise(self, key: PRNGKeyArray) -> Variables:
         variables = self._module.init(key, *AnyLinkModule.example())
         return {**variables, "calibration": {"spread": jnp.ones(())}}
+
+    def prepare(self, variables: Variables) -> Variables:
+        if self._module.dtype == jnp.float32:  # there is nothing to convert, and tracing is slow
+            return variables
+        *example, layout = AnyLinkModule.example()
+        return prepared(self._module, variables, *example, layout=layout)
 
     def loss(
         self, variables: Variables, key: PRNGKeyArray, history: Frames, future: Frames
