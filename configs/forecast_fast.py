@@ -2,8 +2,8 @@
 
     jchgen train --data recording.npz --init pretrained
 
-`pretrained` is this model, trained over many links. Without --init, it learns one link in about
-3 minutes on 2 CPU cores. docs/benchmarks.md has its scores.
+`pretrained` is this model, trained over many links. docs/benchmarks.md has its scores.
+Without --init, it learns one link from nothing.
 """
 
 from jchgen.forecast.any_link.family import AnyLinkConfig

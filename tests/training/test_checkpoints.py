@@ -117,12 +117,10 @@ def test_every_command_and_the_report_name_an_unfinished_run(jchgen_command, cap
         pytest.param("format2/forecast_fast", "format2/sequences", marks=pytest.mark.slow),
         pytest.param("format2/site_fast", "format2/site", marks=pytest.mark.slow),
         pytest.param("format2/cfmm", "format2/site", marks=pytest.mark.slow),
-        pytest.param("format2/forecast_meanflow", "format2/sequences", marks=pytest.mark.slow),
-        pytest.param("format2/forecast_diffusion", "format2/sequences", marks=pytest.mark.slow),
     ],
 )
 def test_a_restored_run_takes_a_step(tmp_path, capsys, name, data):
-    """Each fixture is made to look as if it had stopped short."""
+    """Each fixture that kept its training state is made to look as if it had stopped short."""
     run = shutil.copytree(RELEASED / name, tmp_path / "run")
     (made,), header = Checkpoints(run).steps(), json.loads((run / "config.json").read_text())
     header["config"]["steps"] = made + 2
@@ -135,4 +133,7 @@ def test_a_restored_run_takes_a_step(tmp_path, capsys, name, data):
     assert f"Resuming at step {made} of" in said
     assert "unfinished" not in said
     assert Checkpoints(run).steps() == [made + 2, made]
-    assert finished.fingerprint() != stopped.fingerprint()
+    log = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    assert [x["gradient_norm"] > 0 for x in log if x["step"] > made and "loss" in x] == [True]
+    # A run of the kind `paths` ships its first weights if its training did not help.
+    assert (finished.fingerprint() == stopped.fingerprint()) == ("Kept 0%" in said)
