@@ -1,18 +1,13 @@
 # Sourced by the other scripts. Installs the locked dependencies into .venv, activates it, and
-# moves to the repository's root. Arguments go to `uv sync`. Needs only Python 3.11 or newer.
+# moves to the repository's root. Arguments go to `uv sync`.
 setup() {
   cd "$(dirname "${BASH_SOURCE[0]}")/.."
-  local python="${PYTHON:-python3}"
-  if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-    echo "jchgen needs Python 3.11 or newer. Set PYTHON to such an interpreter." >&2
-    exit 2
-  fi
   if [ ! -x .uv/bin/uv ]; then
-    "$python" -m venv .uv
+    python3 -m venv .uv
     .uv/bin/pip install --quiet uv
   fi
-  [ -d .venv ] || .uv/bin/uv venv --quiet --python .uv/bin/python .venv
+  # uv finds the Python that .python-version names, or else downloads it.
   # --inexact keeps what the user has installed besides, such as an extra.
-  .uv/bin/uv sync --quiet --frozen --inexact --compile-bytecode "$@"
+  .uv/bin/uv sync --quiet --frozen --inexact --compile-bytecode ${PYTHON:+--python "$PYTHON"} "$@"
   source .venv/bin/activate
 }
