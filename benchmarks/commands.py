@@ -50,7 +50,7 @@ def run(results: Results) -> None:
         for cache in (", cold cache", ""):
             add(f"predict{cache}", "predict pretrained --history history.npy --out made.npz", 100)
         add("export model", "export model run --out made.jax")
-        if importlib.util.find_spec("tensorflow"):
+        if importlib.util.find_spec("sionna") and importlib.util.find_spec("sionna.phy"):
             add("export cdl", "export cdl --count 200 --out made", 200)
         rows = FILE_PARTS * PART_ROWS
         for file in _large_files(folder):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = ["UserError", "fit", "from_arrays", "load", "read", "save"]
 
-# JAX would take three quarters of a GPU at its first use, and leave PyTorch or TensorFlow none.
+# JAX would take three quarters of a GPU at its first use, and leave PyTorch too little.
 if not any(name.endswith("_CLIENT_MEM_FRACTION") for name in os.environ):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -54,10 +54,12 @@ def test_ofdm_link(twin_run, require):
     assert perfect[-1] < 1e-3
     assert Path("ber.png").exists()
 
-    model, offsets = names["model"], np.array(names["frequencies"])
+    model, offsets = names["model"], names["frequencies"].numpy()
     made = model.sample(model.draw_positions(300), subcarriers_hz=offsets)[:10]
-    h = names["phy"].channel.cir_to_ofdm_channel(offsets, names["a"][:10], names["tau"][:10])
-    np.testing.assert_allclose(np.squeeze(h), made, atol=1e-3 * abs(made).max())
+    h = names["phy"].channel.cir_to_ofdm_channel(
+        names["frequencies"], names["a"][:10], names["tau"][:10]
+    )
+    np.testing.assert_allclose(h.squeeze().numpy(), made, atol=1e-3 * abs(made).max())
 
 
 def test_pytorch_loaders(site_run, site_file, require):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
@@ -27,8 +27,6 @@ STORED_FOLDERS = {
     ),
     "dataset": (["manifest.json", "unfinished.json"], r"shard-\d+\.array_record|\.lock"),
 }
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -160,7 +158,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
         partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def read_json(path: Path, schema: type[T], format_version: int) -> T:
+def read_json[T](path: Path, schema: type[T], format_version: int) -> T:
     """Parse a file of ours into the dataclass `schema`, unless a later release wrote it."""
     with reading(path, "jchgen's JSON"):
         content = json.loads(path.read_bytes())

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from jchgen.base.errors import UserError
-
-Sliceable = TypeVar("Sliceable", bound=Any)
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Processes:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def share(self, items: Sliceable) -> Sliceable:
+    def share[Sliceable: Any](self, items: Sliceable) -> Sliceable:
         return items[self.rank :: self.size]
 
     @contextmanager

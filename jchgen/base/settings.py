@@ -4,7 +4,7 @@ import dataclasses
 import json
 import reprlib
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
 from pydantic import AllowInfNan, TypeAdapter, ValidationError
@@ -22,10 +22,8 @@ ProperShare = Annotated[float, Ge(0), Lt(1)]
 Vector = tuple[Finite, Finite, Finite]
 Precision = Literal["auto", "float32", "bfloat16"]
 
-T = TypeVar("T")
 
-
-def checked(settings: T) -> T:
+def checked[T](settings: T) -> T:
     """`settings` if every field is in range; otherwise an error that names the field's flag."""
     fields = dataclasses.asdict(settings)  # type: ignore[call-overload]
     try:

@@ -4,16 +4,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 # Past this many, the Python between the calls is the limit.
 CORES = min(os.cpu_count() or 1, 16)
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def in_threads(
+def in_threads[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
     """The results, in order. Work that has begun is finished even if the caller fails.

@@ -4,7 +4,7 @@ import importlib
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 import tyro
 
@@ -17,11 +17,9 @@ from jchgen.importers.flags import FileFlags
 
 TASKS = {"compression": Compression, "alignment": Alignment}
 
-Settings = TypeVar("Settings", bound=Comparison)
-
 
 @dataclass(frozen=True)
-class Arguments(Generic[Settings]):
+class Arguments[Settings: Comparison]:
     """Train a task's network on scarce, generated, augmented and plentiful data, and compare.
 
     Run it again to resume.

@@ -12,7 +12,7 @@ Flat = Annotated[T, tyro.conf.arg(name="")]
 """A dataclass whose fields are flags without a prefix."""
 
 
-def parse(command: str, schema: type[T], arguments: list[str], default: T | None = None) -> T:
+def parse[T](command: str, schema: type[T], arguments: list[str], default: T | None = None) -> T:
     return tyro.cli(
         schema,
         prog=f"jchgen {command}",
@@ -22,7 +22,7 @@ def parse(command: str, schema: type[T], arguments: list[str], default: T | None
     )
 
 
-def peek_all(schema: type[T], arguments: list[str]) -> T:
+def peek_all[T](schema: type[T], arguments: list[str]) -> T:
     """Some of the flags, when they decide what the others are."""
     given = [word for word in arguments if word not in ("-h", "--help")]
     return tyro.cli(schema, prog="jchgen", args=given, return_unknown_args=True)[0]

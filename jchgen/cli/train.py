@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from jchgen.base.console import note
 from jchgen.cli.hosts import Hosts
@@ -11,11 +11,9 @@ from jchgen.importers.flags import FileFlags
 from jchgen.tasks import default_config, load_config, train
 from jchgen.training.config import TrainConfig
 
-Config = TypeVar("Config", bound=TrainConfig)
-
 
 @dataclass(frozen=True)
-class Arguments(Generic[Config]):
+class Arguments[Config: TrainConfig]:
     """Learn a site's channels, or to predict CSI. Run it again to resume.
 
     Every field of the config is a flag: `jchgen train --config NAME --help` lists that config's.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float, Shaped
@@ -50,11 +50,9 @@ class Timing:
 KINDS: dict[str, type] = {"site": Site, "forecast": Timing}
 """The kind of data that each task takes."""
 
-Info = TypeVar("Info", bound=Site | Timing, covariant=True)
-
 
 @dataclass(frozen=True)
-class Dataset(Generic[Info]):
+class Dataset[Info: Site | Timing]:
     name: str
     info: Info
     blocks: Sequence[Columns]

@@ -102,7 +102,7 @@ def _fillings(
     phase = np.exp(2j * np.pi * rng.random((count, 1, 1))).astype(np.complex64)
     yield "+ random phase", "free", repeated * phase
 
-    power = (abs(repeated.astype(np.complex128)) ** 2).mean(axis=(1, 2), keepdims=True)
+    power: np.ndarray = (abs(repeated.astype(np.complex128)) ** 2).mean(axis=(1, 2), keepdims=True)
     noise = rng.normal(size=(*repeated.shape, 2)) @ np.array([1, 1j])
     noise *= np.sqrt(power * 10 ** (-settings.augment_snr_db / 10) / 2)
     yield "+ noise", "free", (repeated + noise).astype(np.complex64)

@@ -43,7 +43,7 @@ def write_forecasts(
             first=first,
             as_given=True,  # its axes were checked when the file was opened
             on_progress=on_progress,
-            on_findings=lambda found: findings.append((len(found[0]), *np.sum(found, axis=1))),
+            on_findings=lambda found: findings.append((len(found[0]), *map(np.sum, found))),
             **settings,
         )
         return {"csi": csi}

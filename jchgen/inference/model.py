@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar, get_type_hints
+from typing import Any, ClassVar, Self, get_type_hints
 
 import jax
 import numpy as np
@@ -23,7 +23,6 @@ from jchgen.training.run_files import CONFIG_FILE
 from jchgen.training.run_folder import read_header
 from jchgen.training.step import Variables
 
-F = TypeVar("F", bound=Family)
 Progress = Callable[[int], None]
 """Is told how many rows are done."""
 
@@ -37,7 +36,7 @@ def read_family(run: Path, task: Task) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(Generic[F]):
+class Model[F: Family]:
     """A pytree, so that as an argument of `jit` its arrays are no constants of the program."""
 
     task: ClassVar[Task]

@@ -47,8 +47,8 @@ def _axis(length: int, tile: int) -> Axis:
     if length == 1:
         image, kernel, back = np.eye(1), np.eye(3)[1:2], np.eye(1)
     elif length == 2:
-        image, back = np.array([[1, 1], [0, 1], [1, 0]]), np.array([[1, 1], [1, 0], [0, 1]])
-        kernel = np.array([[0, 1, 0], [0, -1, 1], [1, -1, 0]])
+        image, back = np.array([[1.0, 1], [0, 1], [1, 0]]), np.array([[1.0, 1], [1, 0], [0, 1]])
+        kernel = np.array([[0.0, 1, 0], [0, -1, 1], [1, -1, 0]])
     else:
 
         def powers(terms: int) -> np.ndarray:

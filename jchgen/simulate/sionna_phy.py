@@ -1,9 +1,7 @@
 """CSI sequences and site channels from the 3GPP TR 38.901 models of Sionna PHY."""
 
-import os
 from functools import cache
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float
@@ -14,11 +12,7 @@ from jchgen.radio.paths import frequency_response
 from jchgen.simulate.link import Link
 
 try:
-    # Only for the import, or JAX too would hide CUDA's errors.
-    with mock.patch.dict(os.environ, {"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ}):
-        import tensorflow as tf
-
-        tf.config.set_visible_devices([], "GPU")  # it would take all of the memory
+    import torch
     from sionna import phy
     from sionna.phy.channel import tr38901
 except ImportError as error:
@@ -26,6 +20,10 @@ except ImportError as error:
 
 # Sionna holds every ray at every antenna and frame at once.
 VALUES_PER_CALL = 2**14
+# Of TR 38.901. Our own CDL has its tables.
+RELEASE = "16.1"
+# So that a seed gives the same channels with and without a GPU.
+DEVICE = "cpu"
 
 Sequences = Complex[np.ndarray, "count frames antennas subcarriers"]
 
@@ -64,9 +62,9 @@ def site_channels(
     phy.config.seed = int(rng.integers(2**31))
 
     def each(vector: Any) -> Any:
-        return tf.constant(np.broadcast_to(vector, users.shape)[:, None], tf.float32)
+        return torch.tensor(np.broadcast_to(vector, users.shape)[:, None], dtype=torch.float32)
 
-    channel = getattr(tr38901, model)(site.carrier_hz, "low", **_arrays(site))
+    channel = getattr(tr38901, model)(site.carrier_hz, "low", **_settings(site))
     # Sionna divides by the distance along the ground.
     beneath = np.linalg.norm(users[:, :2], axis=1, keepdims=True) < 1e-3
     channel.set_topology(
@@ -75,9 +73,8 @@ def site_channels(
         ut_orientations=each(0),
         bs_orientations=each(np.radians(site.bs_orientation_deg)),
         ut_velocities=each(0),
-        in_state=tf.zeros((len(users), 1), bool),
+        in_state=torch.zeros((len(users), 1), dtype=torch.bool),
     )
-    _mend_direct_path(channel)
     gains, delays = channel(1, 1.0)  # [n, 1, ue, 1, bs, paths, 1] and [n, 1, 1, paths]
     gains, los = gains.numpy()[:, 0, :, 0, :, :, 0], channel._scenario.los.numpy()[:, 0, 0]
     if site.subcarriers_hz is None:
@@ -85,28 +82,36 @@ def site_channels(
     return frequency_response(gains, delays.numpy()[:, 0], np.array(site.subcarriers_hz)), los
 
 
-def _arrays(link: Link | Site) -> dict[str, Any]:
+def _settings(link: Link | Site) -> dict[str, Any]:
     def array(panel: Panel) -> Any:
         polarisation = ("dual", "cross") if panel.polarisations == 2 else ("single", "V")
         shape = panel.rows, panel.columns
-        return tr38901.AntennaArray(*shape, *polarisation, "omni", link.carrier_hz, *panel.spacing)
+        return tr38901.AntennaArray(
+            *shape, *polarisation, "omni", link.carrier_hz, *panel.spacing, device=DEVICE
+        )
 
     ue, bs = map(array, link.panels)
-    return {"ut_array": ue, "bs_array": bs, "direction": "downlink"}
+    return {
+        "ut_array": ue,
+        "bs_array": bs,
+        "direction": "downlink",
+        "spec_version": RELEASE,
+        "device": DEVICE,
+    }
 
 
 @cache
 def _cdl(profile: str, link: Link) -> Any:
     low, high = link.speed_m_per_s
     return tr38901.CDL(
-        profile, 1e-9, link.carrier_hz, min_speed=low, max_speed=high, **_arrays(link)
+        profile, 1e-9, link.carrier_hz, min_speed=low, max_speed=high, **_settings(link)
     )
 
 
 def _urban(model: str, link: Link, users: int) -> Any:
     """Outdoor users, each dropped at random in a sector of its own."""
     channel = getattr(tr38901, model)(
-        link.carrier_hz, "low", enable_pathloss=False, enable_shadow_fading=False, **_arrays(link)
+        link.carrier_hz, "low", enable_pathloss=False, enable_shadow_fading=False, **_settings(link)
     )
     low, high = link.speed_m_per_s
     channel.set_topology(
@@ -117,12 +122,7 @@ def _urban(model: str, link: Link, users: int) -> Any:
             indoor_probability=0.0,
             min_ut_velocity=low,
             max_ut_velocity=high,
+            device=DEVICE,
         )
     )
-    _mend_direct_path(channel)
     return channel
-
-
-def _mend_direct_path(channel: Any) -> None:
-    """Sionna 1.2.2 has it arrive at ZoD − 180°, which is from behind the user."""
-    channel._scenario._los_zoa = 180 - channel._scenario.los_zod

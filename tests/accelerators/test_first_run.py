@@ -38,18 +38,6 @@ def test_jax_takes_only_the_memory_that_it_needs(environment, expected):
     assert printed(program, **environment) == expected
 
 
-@pytest.mark.slow
-def test_tensorflow_gets_no_gpu_and_leaves_jaxs_log_alone(require):
-    require("sionna.phy")
-    program = """
-import os, tensorflow as tf
-from unittest import mock
-with mock.patch.object(tf.config, "set_visible_devices") as hide:
-    import jchgen.simulate.sionna_phy
-print(hide.call_args.args, os.getenv("TF_CPP_MIN_LOG_LEVEL") == "3")"""
-    assert printed(program) == "([], 'GPU') False"
-
-
 @pytest.mark.parametrize(
     ("plugin", "platforms", "level"), [(True, "", None), (True, "cpu", "3"), (False, "", "3")]
 )

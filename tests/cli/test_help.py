@@ -31,7 +31,7 @@ from jchgen.cli import main
 for command in {list(COMMANDS)}:
     with contextlib.suppress(SystemExit):
         main([*command.split(), "--help"])
-assert not {{"jax", "tensorflow", "pandas", "matplotlib"}} & sys.modules.keys()
+assert not {{"jax", "torch", "pandas", "matplotlib"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL)
 

@@ -86,9 +86,9 @@ def test_taps_have_the_frequency_response_that_sionna_phy_gives_them(sionna_phy)
     rng, subcarriers = np.random.default_rng(0), np.arange(-16, 16) * 3e5
     gains, delays = rng.normal(size=(2, 3, 5, 2)) @ [1, 1j], rng.uniform(0, 1e-6, (2, 5))
     expected = sionna_phy.phy.channel.cir_to_ofdm_channel(
-        subcarriers.astype(np.float32),
-        sionna_phy.tf.constant(gains.reshape(2, 1, 1, 1, 3, 5, 1), "complex64"),
-        sionna_phy.tf.constant(delays.reshape(2, 1, 1, 5), "float32"),
+        sionna_phy.torch.from_numpy(subcarriers),
+        sionna_phy.torch.from_numpy(gains.reshape(2, 1, 1, 1, 3, 5, 1)),
+        sionna_phy.torch.from_numpy(delays.reshape(2, 1, 1, 5)),
     )
     ours = frequency_response(gains, delays, subcarriers)
     np.testing.assert_allclose(ours, np.squeeze(expected), atol=1e-4)

@@ -6,7 +6,7 @@ it. So clean input passes unchanged, and skips nearly all of the work.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,6 @@ from jchgen.forecast.findings import Findings
 from jchgen.nets.wiener_layer import power_of
 from jchgen.radio.panels import Panel
 
-T = TypeVar("T")
 Futures = Complex[Array, "draws horizon antennas subcarriers"]
 
 MOST_ROUNDS, NEWTON_ROUNDS, FILLING_ROUNDS = 24, 6, 3
@@ -239,7 +238,7 @@ def _found(x: _Repair, gaps: Gaps) -> Findings:
     )
 
 
-def _if(needed: Bool[Array, ""], change: Callable[[T], T], value: T) -> T:
+def _if[T](needed: Bool[Array, ""], change: Callable[[T], T], value: T) -> T:
     """As a loop of one pass or none: under `vmap`, `cond` would always compute its branch."""
     return jax.lax.while_loop(
         lambda state: state[0], lambda state: (jnp.array(False), change(state[1])), (needed, value)
