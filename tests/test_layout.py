@@ -31,7 +31,7 @@ def test_a_package_imports_only_from_the_rows_below_it(row, name):
     imported = set(re.findall(r"^\s*(?:from|import) jchgen\.(\w+)", source, re.MULTILINE))
     assert imported <= {name, *" ".join(ROWS[:row]).split()}
     foreign = set(re.findall(r"^\s*(?:from|import) (sionna|torch)\b", source, re.MULTILINE))
-    assert foreign == ({"sionna"} if name == "simulate" else set())
+    assert foreign == ({"sionna", "torch"} if name == "simulate" else set())
 
 
 @pytest.mark.parametrize("kind", FAMILIES)

@@ -28,7 +28,8 @@ def write_forecasts(
     """No `draws`: the point forecast."""
     settings: dict[str, Any] = {"draws": draws, "horizon": horizon, "steps": steps, "seed": seed}
     frames = model.settings(draws, horizon, steps).horizon  # refuses before anything is written
-    link, findings = histories.info, []
+    link = histories.info
+    findings: list[np.ndarray] = []
     index = Index(
         histories.of_kind(Timing),
         lambda block, first: model.usable(histories.name, block["csi"], first, link),
@@ -43,7 +44,7 @@ def write_forecasts(
             first=first,
             as_given=True,  # its axes were checked when the file was opened
             on_progress=on_progress,
-            on_findings=lambda found: findings.append((len(found[0]), *map(np.sum, found))),
+            on_findings=lambda found: findings.append(np.r_[len(found[0]), np.sum(found, axis=1)]),
             **settings,
         )
         return {"csi": csi}
@@ -65,5 +66,5 @@ def write_forecasts(
         per_shard=rows_per_shard(max(future_bytes, index.row_bytes)),
     )
     if findings and model.family.takes_gaps:
-        sequences, *counts = np.sum(findings, axis=0)
+        sequences, *counts = np.array(findings).sum(axis=0)
         note(describe(counts, sequences))
