@@ -14,6 +14,8 @@ from scipy.spatial import KDTree
 SPACING_NEIGHBOUR = 3
 LEAVES_PER_USER = 64
 DEPTHS = (12, 18)
+# XLA's time and memory for compiling one kernel can grow exponentially with its levels.
+LEVELS_PER_KERNEL = 4
 PROBES_PER_LEAF = 2
 MOST_PROBED_PLACES = 2**17
 SHARE_SPREAD_EVENLY = 0.2
@@ -75,10 +77,13 @@ class Lookup(NamedTuple):
         return cls(np.concatenate(axes), np.concatenate(thresholds), rows.reshape(-1, 1))
 
     def near(self, place: Float[Array, "batch 3"]) -> Int[Array, "batch neighbours"]:
-        node = jnp.ones(len(place), jnp.uint32)  # a signed index costs a GPU more kernels
-        for _ in range(len(self.rows).bit_length() - 1):
+        def descend(_: int, node: Array) -> Array:
             along = lax.select_n(self.axis[node], *place.T)
-            node = 2 * node + (along > self.threshold[node])
+            return 2 * node + (along > self.threshold[node])
+
+        root = jnp.ones(len(place), jnp.uint32)  # a signed index costs a GPU more kernels
+        depth = len(self.rows).bit_length() - 1
+        node = lax.fori_loop(0, depth, descend, root, unroll=LEVELS_PER_KERNEL)
         return self.rows[node - len(self.rows)]
 
     def nearest(
