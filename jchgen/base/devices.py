@@ -17,19 +17,22 @@ from jchgen.base.settings import Precision
 ROWS = "rows"
 # What a CUDA graph may hold. By default a convolution or a loop ends it, and costs a launch.
 IN_CUDA_GRAPHS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,CONVOLUTION,WHILE"
-GRAPH_FLAG = "xla_gpu_enable_command_buffer"
+GRAPH_FLAG, TUNING_FLAG = "xla_gpu_enable_command_buffer", "xla_gpu_enable_triton_gemm"
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for a function that the host calls. A choice in XLA_FLAGS stands."""
-    ours = jax.default_backend() == "gpu" and GRAPH_FLAG not in os.environ.get("XLA_FLAGS", "")
-    return jax.jit(
-        function, compiler_options={GRAPH_FLAG: IN_CUDA_GRAPHS} if ours else {}, **options
-    )
+def compiled(function: Callable[..., Any], branching: bool = False, **options: Any) -> Any:
+    """`jax.jit` for a function that the host calls. A choice in XLA_FLAGS stands.
+
+    A `branching` one is hundreds of tiny products in nested loops that end by their data. It keeps
+    XLA's own graphs, and no product is tuned as a kernel of its own.
+    """
+    flag, value = (TUNING_FLAG, False) if branching else (GRAPH_FLAG, IN_CUDA_GRAPHS)
+    ours = jax.default_backend() == "gpu" and flag not in os.environ.get("XLA_FLAGS", "")
+    return jax.jit(function, compiler_options={flag: value} if ours else {}, **options)
 
 
 def compute_dtype(precision: Precision) -> Any:

@@ -60,6 +60,11 @@ class Family(ABC):
         return None
 
     @property
+    def branching(self) -> bool:
+        """See `devices.compiled`."""
+        return False
+
+    @property
     def advice_on_cpu(self) -> str:
         """For one who trains it without an accelerator."""
         return ""
@@ -83,7 +88,7 @@ class Family(ABC):
     @cached_property
     def sampler(self) -> Any:
         """`outputs`, compiled for the local devices. All weights of this family share it."""
-        return devices.compiled(self._numbered, static_argnums=3)
+        return devices.compiled(self._numbered, self.branching, static_argnums=3)
 
     def _numbered(self, weights: Any, numbers: Array, inputs: Any, settings: Any) -> Any:
         """`numbers` are one array, as each argument from the host costs a transfer."""

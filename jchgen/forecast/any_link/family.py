@@ -61,7 +61,7 @@ class AnyLinkConfig(ForecastConfig):
 
 class AnyLinkFamily(ForecastFamily):
     config: AnyLinkConfig
-    takes_gaps = True
+    takes_gaps = branching = True
 
     def network(self, variables: Variables) -> Network:
         return partial(self._module.apply, {"params": variables["params"]})  # type: ignore[return-value]
