@@ -11,6 +11,8 @@ from benchmarks.counts import PROGRAMS
 from benchmarks.programs import Program
 
 SLOW = ("cddim", "forecast_", "site_fast, a full wideband")
+# The others repeat their networks, take minutes, and are left to the benchmarks' counts.
+FOR_H100 = [x for x in PROGRAMS if not re.match("forecast_(diffusion|wiener)|cddim, a", x)]
 BUDGETS = {
     "cfmm, one channel": {"kernels": 450, "written_mb": 40, "launches": 1},
     "cddim, one channel": {"launches": 1},
@@ -42,7 +44,7 @@ def test_a_loop_counts_once_for_each_pass():
 @pytest.mark.usefixtures("h100")
 @pytest.mark.parametrize(
     "work",
-    [pytest.param(x, marks=[pytest.mark.slow] * (x != "cfmm, one channel")) for x in PROGRAMS],
+    [pytest.param(x, marks=[pytest.mark.slow] * (x != "cfmm, one channel")) for x in FOR_H100],
 )
 def test_it_compiles_for_an_h100_within_its_budget(work):
     counts = count_for_h100(PROGRAMS[work])
