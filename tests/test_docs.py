@@ -8,9 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.io import savemat
 
 from benchmarks import presentation
+from jchgen.data.dataset import gain_db
 from jchgen.tasks import load_config
+from tests import yard
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
@@ -25,6 +28,7 @@ def example(page, number=0):
     return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[number]
 
 
+@pytest.mark.slow
 def test_own_data(make_samples):
     exec(example("own-data.md"), names := make_samples(100))
     np.testing.assert_array_equal(names["arrays"]["channels"], names["channels"])
@@ -81,6 +85,7 @@ def test_generate(fast_run):
     assert names["on_device"].shape == (1000, 2, 8)
 
 
+@pytest.mark.slow
 def test_ask_a_twin(twin_run):
     shutil.copytree(twin_run, "runs/site")
     exec(example("generate.md", 1), names := {})
@@ -95,6 +100,32 @@ def test_python(fast_run):
     model = names["model"]
     rows = model.sample(model.draw_positions(40_960)).reshape(-1, 8)
     np.testing.assert_allclose(np.diag(names["covariance"]), (abs(rows) ** 2).sum(0, float), 1e-3)
+
+
+@pytest.mark.slow
+def test_a_drive_test_leads_to_a_link(jchgen_command, require):
+    require("sionna.phy")
+    users = yard.measured(yard.positions(67, 0), 0)
+    savemat("drive.mat", {"H": users["channels"]})
+    north_east_up = (users["positions"] - yard.ORIGIN)[:, [1, 0, 2]]
+    degrees = np.array([48.14, 11.57, 0]) + north_east_up / (111_193.0, 74_423.5, 1)
+    np.savetxt("gps.csv", degrees, "%.9f", ",", header="lat,lon,alt", comments="")
+    page = (DOCS / "drive-test.md").read_text("utf-8").replace("\\\n", "")
+    for command in re.findall(r"^jchgen (.*)", page, re.MULTILINE):
+        jchgen_command(*command.split())
+    exec(example("ofdm-link.md"), names := {})
+    perfect = names["ber"][:, 1]
+    assert perfect[1] == pytest.approx(0.141, abs=0.03)
+    assert perfect[-1] < 1e-3
+    drawn = names["model"].sample(degrees)
+    assert abs(np.mean(gain_db(drawn) - gain_db(yard.channels(yard.positions(67, 0))))) < 1
+
+
+@pytest.mark.slow
+def test_estimation(twin_run):
+    shutil.copytree(twin_run, "runs/wideband")
+    exec(example("downstream.md"), names := {})
+    assert np.median(yard.match(names["channels"], names["estimates"])) > 0.98
 
 
 def test_the_speed_tables_are_those_of_the_stored_results():

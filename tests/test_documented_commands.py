@@ -34,7 +34,7 @@ SHORTER = {
     "export stochastic": "--count 4",
     "export cdl": "--count 2",
 }
-SLOW = r"downstream|export|train --config forecast_fast"
+SLOW = r"downstream|export|train|predict"
 EXTRAS = {"export site": "sionna.rt", "export stochastic": "sionna.phy", "export cdl": "sionna.phy"}
 GROUND = """<scene version="2.1.0">
 <bsdf type="itu-radio-material" id="concrete"><string name="type" value="concrete"/></bsdf>

@@ -101,6 +101,7 @@ def test_the_default_config_takes_up_a_run_of_the_former_default(tmp_path, capsy
         jchgen.fit(jchgen.read(FORMAT_2 / "site"), run, seed=7)
 
 
+@pytest.mark.slow
 def test_a_stopped_path_model_is_finished(tmp_path, capsys):
     run = resumed("format3/site_fast", tmp_path)
     assert "Resuming at step 12 of 20" in capsys.readouterr().err
@@ -120,3 +121,18 @@ def test_a_stopped_path_model_is_finished(tmp_path, capsys):
 )
 def test_a_stored_config_is_read_with_todays_kind(run, kind):
     assert read_header(RELEASED / run).config["kind"] == kind
+
+
+def test_a_format_4_dataset_has_its_stations_and_its_map():
+    dataset = jchgen.read(RELEASED / "format4/site")
+    expected = np.load(RELEASED / "format4/expected.npz")["channels"]
+    np.testing.assert_array_equal(dataset.arrays()["channels"], expected)
+    assert dataset.info.bs_count == 2
+    assert "+lat_0=48.1 +lon_0=11.6" in dataset.info.projection
+
+
+@pytest.mark.parametrize("name", ["wideband", "narrowband"])
+def test_format_4_twins_give_what_they_gave(name):
+    expected = np.load(RELEASED / "format4/expected.npz")
+    made = jchgen.load(RELEASED / "format4" / name).sample(expected[f"{name}_positions"], seed=3)
+    np.testing.assert_allclose(made, expected[name], atol=1e-3 * abs(expected[name]).max())

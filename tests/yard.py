@@ -7,6 +7,7 @@ Those at y < −20 have no line of sight.
 import numpy as np
 
 from jchgen.data.dataset import Dataset
+from jchgen.radio.noise import with_noise
 from jchgen.radio.panels import Panel, Site
 from jchgen.radio.paths import Paths, response
 from jchgen.radio.subcarriers import even_grid
@@ -53,6 +54,16 @@ def paths(where):
 
 def channels(where, subcarriers_hz=SITE.subcarriers_hz):
     return response(paths(where), SITE.panels, np.array(subcarriers_hz)).astype(np.complex64)
+
+
+def measured(where, seed, error_m=0.5):
+    """With noise, a phase and a clock for each user, and rough positions."""
+    rng, tones = np.random.default_rng(seed), np.array(SITE.subcarriers_hz)
+    phase, clock = rng.random((2, len(where), 1, 1, 1))
+    turned = channels(where) * np.exp(2j * np.pi * (phase + clock * 2e-7 * tones))
+    noisy = with_noise(turned.astype("c8")[:, None], rng.uniform(0.05, 0.4, len(where)), rng)[:, 0]
+    rough = where + rng.normal(size=where.shape) * (error_m, error_m, 0)
+    return {"channels": noisy, "positions": rough}
 
 
 def dataset(count=60):

@@ -1,14 +1,16 @@
 """Notes and progress bars, on standard error."""
 
 import datetime
+import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from rich import progress as bars
 from rich.console import Console
 
 SECONDS_BETWEEN_LINES = 30
+MOST_LISTED = 8
 
 # Users' names pass through here, so nothing is read as markup.
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -16,6 +18,13 @@ _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft
 
 def note(message: str) -> None:
     _console.print(message)
+
+
+def listed(noun: str, numbers: Collection[int]) -> str:
+    """The first few, such as "rows 3, 8 (from 0)"."""
+    shown = ", ".join(map(str, itertools.islice(numbers, MOST_LISTED)))
+    more = ", ..." * (len(numbers) > MOST_LISTED)
+    return f"{noun}{'s' * (len(numbers) > 1)} {shown}{more} (from 0)"
 
 
 def silence() -> None:

@@ -15,6 +15,7 @@ COMMANDS = {
     "evaluate": "Score runs beside simple baselines",
     "downstream compression": "Test whether generated channels help CRNet to compress CSI",
     "downstream alignment": "Test whether they help a network to align beams",
+    "downstream estimation": "Test whether a twin helps to estimate channels from few pilots",
     "convert": "Bring in another tool's file, or write a dataset in another form",
     "inspect": "Summarise and draw a dataset, a file or a run",
     "export site": "Ray-trace a site with Sionna RT into a dataset folder",

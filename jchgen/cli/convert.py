@@ -51,7 +51,11 @@ def run(arguments: list[str]) -> None:
     datasets = [stream_dataset(path, given.file) for path in given.files]
     dataset = merged(datasets, los=[None] * len(datasets) if given.drop_los else ())
     converted = convert(dataset, out, given.out_order)
-    dropped = f" Dropped {n:,} without a path." if (n := converted.without_path) else ""
+    dropped = (
+        f" Dropped {n:,} with neither a path nor a position."
+        if (n := converted.without_path)
+        else ""
+    )
     note(f"{given.out} holds {converted.rows:,} {describe(dataset.info)}.{dropped}")
     if dataset.unread:
         note(f"Not carried over: {', '.join(dataset.unread)}.")

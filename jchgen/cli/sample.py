@@ -36,7 +36,8 @@ class Arguments:
     """An .npz file, a .mat file, or a dataset folder, which resumes if it is unfinished."""
     hosts: Flat[Hosts]
     positions: Path | None = None
-    """Positions in metres: a table with columns x, y and perhaps z, a dataset or an array file."""
+    """Positions in metres: a table with columns x, y and perhaps z, a dataset or an array file.
+    A run that learned from latitude and longitude takes those too."""
     positions_variable: str | None = None
     """The array of positions or tracks in that file, if its name is unusual."""
     count: Count | None = None
@@ -79,19 +80,21 @@ def run(arguments: list[str]) -> None:
 
     from jchgen.data.outputs import Output
     from jchgen.importers.opening import read_positions
+    from jchgen.training.run_files import locate
+    from jchgen.training.run_folder import read_header
 
     out = Output(given.out, given.overwrite, [given.positions, given.tracks], given.hosts.join())
     where: Any = given.count
+    projection = read_header(locate(given.run), "site").data["site"].get("projection")
     if given.positions:
-        where = read_positions(given.positions, given.positions_variable)
+        where = read_positions(given.positions, given.positions_variable, projection)
 
     from jchgen.site.model import SiteModel
     from jchgen.site.synthesis import synthesise, synthesise_sequences
     from jchgen.site.tracks import read_tracks
-    from jchgen.training.run_files import locate
 
     if given.tracks:
-        where = read_tracks(given.tracks, given.positions_variable, given.frames)
+        where = read_tracks(given.tracks, given.positions_variable, given.frames, projection)
     model = SiteModel.load(locate(given.run))
     options: dict[str, Any] = {"seed": given.seed, "antenna_order": given.out_order}
     options |= {"consistent": given.consistent, "subcarriers_hz": grid}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from jchgen.base.console import progress
 from jchgen.base.errors import UserError
@@ -32,6 +33,11 @@ class Converted:
     without_path: int
 
 
+def _placed(block: Columns) -> Bool[np.ndarray, " n"]:
+    """A user of zeros marks an outage, unless it had no position and so stands at the origin."""
+    return has_signal(block) | block["positions"].any(axis=1)
+
+
 def convert(dataset: Dataset[Any], out: Output, antenna_order: str | None = None) -> Converted:
     """A first pass checks and counts every row, so that a bad file leaves nothing behind."""
     info, blocks, draws = dataset.info, dataset.blocks, dataset.draws
@@ -43,16 +49,17 @@ def convert(dataset: Dataset[Any], out: Output, antenna_order: str | None = None
 
     def kept(block: Columns) -> Columns:
         # Where each user has as many draws, none can be left out.
-        if not isinstance(info, Site) or draws or (reached := has_signal(block)).all():
+        if not isinstance(info, Site) or draws or (reached := _placed(block)).all():
             return block
         return take(block, reached)
 
     with progress("converting", 2 * len(blocks)) as bar:
         rows = dropped = checksum = 0
+        heard = not isinstance(info, Site)
         shards: list[list[int]] = []
         filled = SHARD_BYTES
         for number, whole in enumerate(blocks):
-            block = kept(whole)
+            block, heard = kept(whole), heard or bool(has_signal(whole).any())
             for column in block.values():
                 checksum = zlib.crc32(np.ascontiguousarray(column).data, checksum)
             if filled >= SHARD_BYTES and not rows % (draws or 1):
@@ -62,7 +69,7 @@ def convert(dataset: Dataset[Any], out: Output, antenna_order: str | None = None
             shards[-1].append(number)
             filled += row_count(block) * row_bytes(block)
             bar.reach(number + 1)
-        if not rows:
+        if not (rows and heard):
             raise UserError(f"{dataset.name} has no user with a path: all its channels are zeros.")
 
         def make_shard(shard: int) -> Columns:

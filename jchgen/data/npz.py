@@ -54,6 +54,10 @@ def info_arrays(info: Site | Timing, order: str = OUR_ORDER) -> Columns:
         elif key == ORDER_KEY:
             values[ORDER_KEY] = order
             values[USER_ORDER_KEY] = None if value == order else value
+        elif key == "stations" and value:
+            values["bs_count"] = len(value)
+            values["bs_position"] = [x.position for x in value] if value[0].position else None
+            values["bs_orientation_deg"] = [x.orientation_deg for x in value]
         else:
             values[key] = value
     return {key: np.array(value) for key, value in values.items() if value is not None}

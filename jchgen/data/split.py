@@ -1,4 +1,4 @@
-"""Training, validation and test rows, which never share a position."""
+"""Training, validation and test rows, which never share a place."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Integer
 
 from jchgen.base.errors import UserError
+from jchgen.data.places import SAME_PLACE_M, number_places
 
-SAME_PLACE_M = 1e-3
 MOST_FOR_VALIDATION = 500
 FEWEST_TRAINING_ROWS = 2
 
@@ -22,8 +22,8 @@ class Split:
     validation: Rows
     test: Rows
 
-    def describe(self, usable: Bool[np.ndarray, " n"]) -> str:
-        dropped = f" Dropped {n:,} with a channel of zeros." if (n := (~usable).sum()) else ""
+    def describe(self, zeros: int | np.integer) -> str:
+        dropped = f" Left out {zeros:,} with a channel of zeros." if zeros else ""
         return (
             f"{len(self.train):,} training, {len(self.validation):,} validation and "
             f"{len(self.test):,} test samples.{dropped}"
@@ -40,7 +40,7 @@ def split_by_position(
     """The held-out rows do not depend on `train_size`, and smaller sizes are subsets of larger."""
     rng = np.random.default_rng(seed)
     rows = rng.permutation(np.flatnonzero(usable))
-    place = _number_places(positions[rows])
+    place = number_places(positions[rows])
     places = place.max(initial=-1) + 1
     rank = rng.permutation(places)[place]
     held_out, validation = held_out_counts(places, holdout)
@@ -80,13 +80,3 @@ def is_among(
         tree = KDTree(known[shared])
         found |= np.isfinite(tree.query(positions[shared], distance_upper_bound=SAME_PLACE_M)[0])
     return found
-
-
-def _number_places(positions: Float[np.ndarray, "n coordinates"]) -> Integer[np.ndarray, " n"]:
-    """`np.unique(axis=0)` gives the same, several times slower."""
-    cells = np.rint(positions / SAME_PLACE_M)
-    order = np.lexsort(cells.T)
-    is_new = np.diff(cells[order], axis=0, prepend=np.nan).any(axis=1)
-    place = np.empty(len(cells), np.int64)
-    place[order] = np.cumsum(is_new) - 1
-    return place

@@ -40,7 +40,8 @@ def describe(info: Site | Timing) -> str:
     if isinstance(info, Timing):
         return "CSI sequences"
     band = f"; {describe_grid(info.subcarriers_hz)}" if info.subcarriers_hz else ""
-    return f"channels (BS {info.bs_panel}; UE {info.ue_panel}{band})"
+    several = f"{info.bs_count} × " * (info.bs_count > 1)
+    return f"channels ({several}BS {info.bs_panel}; UE {info.ue_panel}{band})"
 
 
 def summarise(dataset: Dataset[Any]) -> Summary:
@@ -122,11 +123,16 @@ def _link_facts(link: Timing, sample: Columns) -> dict[str, str]:
 
 def _site_facts(site: Site, without_path: int, low: np.ndarray, high: np.ndarray) -> dict[str, str]:
     ranges = (f"{axis} {a:.3f} to {b:.3f}" for axis, a, b in zip("xyz", low, high, strict=False))
-    placed = f"at {site.bs_position} m, turned by {site.bs_orientation_deg}°"
+    placed = [
+        f"at {x.bs_position} m, turned by {x.bs_orientation_deg}°"
+        if x.bs_position
+        else "position not given"
+        for x in site.each_bs()
+    ]
     return {
         "Without a path": f"{without_path:,} users",
         "Antenna order": site.antenna_order + " (ours)" * (site.antenna_order == OUR_ORDER),
-        "BS": placed if site.bs_position else "position not given",
+        "BS": "; ".join(dict.fromkeys(placed)),
         "Carrier": f"{site.carrier_hz / 1e9:g} GHz" if site.carrier_hz else "not given",
         "Positions": ", ".join(ranges) + " m",
-    }
+    } | ({"Map": site.projection} if site.projection else {})

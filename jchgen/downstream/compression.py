@@ -41,7 +41,7 @@ def crnet(site: Site, settings: Compression, test: Channels) -> Contest:
         values = samples["channels"].astype(np.complex128)
         if settings.domain == "beams":
             values = (
-                values @ codebook(site.bs_panel) if network.angle_delay else to_beams(site, values)
+                values @ codebook(site.panels.bs) if network.angle_delay else to_beams(site, values)
             )
         values /= abs(values).max(axis=(1, 2), keepdims=True)
         return {"images": (np.stack([values.real, values.imag], -1) / 2 + 0.5).astype(np.float32)}

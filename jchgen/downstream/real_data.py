@@ -60,7 +60,7 @@ def gather(
             )
     real, given_test = (checked_index(each, runs) if each else None for each in (data, test))
     others = checked_index(stochastic, runs, real=False) if stochastic else None
-    tested = _test_samples(runs, given_test, real)
+    tested = test_samples(runs, given_test, real)
     rng = np.random.default_rng(0)
 
     def plain(samples: Columns) -> Columns:
@@ -93,7 +93,7 @@ def gather(
     return RealData(runs[0].site, runs, plain(tested), all_real, synthetic, seen_as)
 
 
-def _test_samples(runs: list[SiteRun], test: Index | None, real: Index | None) -> Columns:
+def test_samples(runs: list[SiteRun], test: Index | None, real: Index | None) -> Columns:
     """Of --test; or else of the first run's test split; or else a share of --data."""
     if test is None and runs[0].held_out:
         test = Index(runs[0].stored(TEST_FILE))

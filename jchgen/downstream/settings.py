@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from annotated_types import Ge, Le, MinLen
+from annotated_types import Ge, Gt, Le, MinLen
 
 from jchgen.base.settings import Count, Finite, Natural, Positive
 
@@ -52,3 +52,22 @@ class Alignment(Comparison):
     """Noise power in dBm."""
     spreading_gain: Positive = 16.0
     """Factor by which a probe's SNR exceeds the link's."""
+
+
+@dataclass(frozen=True)
+class Estimation:
+    snr_db: Annotated[tuple[Annotated[float, Ge(-30), Le(60)], ...], MinLen(1)] = (
+        -10.0,
+        0.0,
+        10.0,
+        20.0,
+    )
+    """Of the pilots: each user's mean power over the noise's."""
+    observed: Annotated[tuple[Annotated[float, Gt(0), Le(1)], ...], MinLen(1)] = (0.25,)
+    """The share of the BS's beams that have pilots, each on that share of the subcarriers."""
+    position_error: Annotated[float, Ge(0), Le(1)] = 0.01
+    """The root mean square error of the positions, as a share of the site's width."""
+    users: Annotated[int, Ge(2), Le(10_000)] = 200
+    """The most test users."""
+    seed: Natural = 0
+    """Seed of the users, the pilots and the noise."""

@@ -105,7 +105,7 @@ def _recorded(config: ForecastConfig, dataset: Dataset[Timing]) -> _Source:
     family.frames_read(dataset.name, config.history, family.grid)
     rows = validation_rows(family)
     _require_within_band(family, dataset.name, index.load(split.train[:rows])["csi"])
-    note(split.describe(windows.usable))
+    note(split.describe(np.count_nonzero(~windows.usable)))
 
     def store_split(run: Path) -> None:
         if (run / SPLIT_FILE).exists():

@@ -16,7 +16,7 @@ from jchgen.data.time_axis import (
     require_time_along_frames,
     require_time_not_last,
 )
-from jchgen.importers.degrees import IN_METRES, share_one_spot
+from jchgen.importers.degrees import share_one_spot
 from jchgen.importers.named_array import NamedArray
 from jchgen.importers.positions import Positions
 from jchgen.importers.questions import Vectors, arrangements, on_grid, only, panels_of, probe
@@ -54,13 +54,13 @@ def check_positions(signal: NamedArray, positions: Positions, site: Site) -> Non
     channels = channels[np.isfinite(channels).all(axis=(1, 2)) & channels.any(axis=(1, 2))]
     if len(channels) and not share_one_spot(positions.whole(), channels):
         raise UserError(
-            f"{positions.name} seem to be latitude and longitude. {IN_METRES} If they are metres, "
-            "add --as-given."
+            f"{positions.name} seem to be latitude and longitude. Give their order, as --degrees "
+            "lat,lon or lon,lat. If they are metres, add --as-given."
         )
 
 
 def check_panels(signal: NamedArray, site: Site, order: str) -> None:
-    for side, panel in (("bs", site.bs_panel), ("ue", site.ue_panel)):
+    for side, panel in (("bs", site.bs_panel), ("ue", site.ue_panel))[bool(site.stations) :]:
         vectors = probe(signal, side)
         _check_shape(str(signal), side, vectors, panel, order)
         _check_spacing(str(signal), side, vectors, panel, order, site.carrier_hz)

@@ -7,6 +7,7 @@ from jchgen.base.settings import Vector
 from jchgen.data.dataset import gain_db
 
 IN_METRES = "Give metres on a flat map, such as UTM's easting and northing."
+LATITUDES, LONGITUDES = ("latitude", "lat"), ("longitude", "lon", "lng", "long")
 # 11 km, or 10 cm.
 LARGEST_SPAN = 0.1
 # Within this many degrees of (0, 0), there is only sea.

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from annotated_types import Ge, Le, MaxLen
 
-from jchgen.base.settings import Count, Natural, Positive, Vector, checked
+from jchgen.base.settings import Count, Finite, Natural, Positive, Vector, checked
 from jchgen.importers.formats import FORMATS
 from jchgen.radio.subcarriers import Subcarriers
 
 Axis = Literal["user", "ue", "bs", "subcarrier", "transmitter", "time", "frame", "draw", "complex"]
 FormatName: Any = Literal[tuple(FORMATS)]
 Polarisations = Annotated[int, Ge(1), Le(2)]
+SEVERAL = {"bs_position": "bs_positions", "bs_orientation_deg": "bs_orientations_deg"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,14 @@ class FileFlags(SequenceFlags):
     """The BS panel's centre: x, y, z in metres."""
     bs_orientation_deg: Vector | None = None
     """Its yaw, pitch (positive tilts down) and roll in degrees. None: it faces +x."""
+    bs_count: Annotated[int, Ge(1), Le(64)] | None = None
+    """Equal panels that stand apart, side by side on the BS's axis or along the transmitters'."""
+    bs_positions: tuple[Finite, ...] | None = None
+    """With --bs-count, the three numbers of --bs-position for each in turn."""
+    bs_orientations_deg: tuple[Finite, ...] | None = None
+    """Likewise, those of --bs-orientation-deg."""
+    degrees: Literal["lat,lon", "lon,lat"] | None = None
+    """The positions, the BS's too, are latitude and longitude in this order, and then a height."""
     carrier_hz: Positive | None = None
     """Carrier frequency in Hz."""
 
@@ -85,4 +94,7 @@ class FileFlags(SequenceFlags):
         }
         if (offsets := keywords.get("subcarriers_hz")) is not None:
             names["subcarriers_hz"] = np.ravel(offsets).tolist()
+        for one, several in SEVERAL.items():
+            if np.ndim(keywords.get(one, ())) == 2:
+                names |= {one: None, several: np.ravel(keywords[one]).tolist()}
         return checked(cls(**keywords | names))

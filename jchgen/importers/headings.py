@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from jchgen.base.errors import UserError
-from jchgen.importers.degrees import IN_METRES
+from jchgen.importers.degrees import IN_METRES, LATITUDES, LONGITUDES
 
 EASTINGS, NORTHINGS = ("x", "easting", "east", "e"), ("y", "northing", "north", "n")
 HEIGHTS = ("z", "height", "elevation", "elev", "altitude", "alt")
@@ -40,6 +40,11 @@ class Heading:
         name = re.sub(r"\b(pos|ue|rx)([xyz])|([xyz])(pos|coord)", r"\1\3 \2\4", name)
         words = [word for word in re.findall(r"[^\W_]+|°", name) if word not in FILLERS]
         unit = bracketed.strip().lower().removeprefix("in ") or None
+        for axis, spellings in (("lat", LATITUDES), ("lon", LONGITUDES)):
+            if {*words} & {*spellings} and not {*words} & {*AXIS_WORDS[:4]}:
+                unit = unit or ("rad" if "rad" in words else "deg")
+                owner = frozenset(words) - {*spellings, *ANGLES, "in", "gps", "gnss", "wgs84"}
+                return cls(column, text, axis, owner, unit)
         if not unit and len(words) > 1 and words[-1] in {*METRES_PER_UNIT, *ANGLES}:
             unit = words.pop()
             words = words[:-1] if words[-1] == "in" else words
@@ -47,12 +52,16 @@ class Heading:
             sum(word not in OF_USERS for word in words) == 1 and (unit or "m") in METRES_PER_UNIT
         )
         known = AXIS_WORDS + (SHORT_HEIGHTS + PERHAPS_HEIGHTS if alone else ())
-        axis = next((word for word in known if word in words), None)
-        return cls(column, text, axis, frozenset(words) - {axis}, unit)
+        found = next((word for word in known if word in words), None)
+        return cls(column, text, found, frozenset(words) - {found, "gps", "gnss"}, unit)
 
     @property
     def metres_per_unit(self) -> float:
-        return METRES_PER_UNIT[self.unit or "m"]
+        return 1.0 if self.is_degrees else METRES_PER_UNIT[self.unit or "m"]
+
+    @property
+    def is_degrees(self) -> bool:
+        return self.axis in ("lat", "lon") and self.unit != "rad"
 
 
 def coordinate_sets(headings: list[Heading]) -> list[list[Heading]]:
@@ -61,9 +70,10 @@ def coordinate_sets(headings: list[Heading]) -> list[list[Heading]]:
         (x, y)
         for x in headings
         for y in headings
-        if x.axis in EASTINGS and y.axis in NORTHINGS
+        if (x.axis in EASTINGS and y.axis in NORTHINGS) or (x.axis, y.axis) == ("lat", "lon")
         if x.owner == y.owner and not x.owner & NOT_OF_USERS
     ]
+    pairs = [(x, y) for x, y in pairs if x.axis != "lat"] or pairs
     spellings = list(zip(EASTINGS, NORTHINGS, strict=True))
     alike = [(x, y) for x, y in pairs if (x.axis, y.axis) in spellings]
     return [
@@ -112,6 +122,9 @@ def with_unit_row(chosen: list[Heading], below: list[str]) -> list[Heading]:
 
 
 def require_lengths(where: str, chosen: list[Heading]) -> None:
+    """But for a latitude and a longitude."""
+    if {each.axis for each in chosen[:2] if each.is_degrees} == {"lat", "lon"}:
+        chosen = chosen[2:]
     for each in chosen:
         if (each.unit or "m") not in METRES_PER_UNIT or each.owner & ANGLES:
             units = ", ".join(list(METRES_PER_UNIT)[:4])

@@ -31,6 +31,8 @@ from jchgen.importers.positions import (
     find_positions,
     from_array,
     from_packed,
+    named_degrees,
+    on_a_map,
 )
 from jchgen.radio.antenna_order import from_order, moves, numbering
 from jchgen.radio.beamspace import codebook
@@ -93,6 +95,7 @@ def import_arrays(
             positions = _own_positions(where, arrays, flags, layout, signal)
         signal = _site_signal(signal, positions, info, layout, flags)
         shared, order = info.site(signal)
+        positions, shared = on_a_map(positions, shared, flags.degrees)
         ascending = None
         if _is_wideband(signal, info, flags) and (offsets := info.subcarriers_hz(signal, True)):
             ascending = np.argsort(offsets)
@@ -107,7 +110,9 @@ def import_arrays(
             contradictions.check_positions(signal, positions, shared)
         if not (flags.as_given or layout.in_beamspace):
             contradictions.check_panels(signal, shared, order)
-    taken = {str(part) for part in parts} | {positions.name if positions else ""}
+    taken = {str(part) for part in parts} | (
+        {positions.name, *positions.arrays} if positions else set()
+    )
     unread = [x for x, array in arrays.items() if x not in info.used and str(array) not in taken]
     draws = signal.size("draw") if "draw" in signal.axes else None
     return Dataset(where, shared, LazyBlocks(reads), draws, tuple(unread))
@@ -117,6 +122,8 @@ def positions_within(where: str, arrays: Arrays, variable: str | None) -> Positi
     """The positions of a file, which need not have channels."""
     if array := find_positions(where, arrays, variable):
         return from_array(array, in_columns="fr" in arrays)
+    if degrees := named_degrees(where, arrays):
+        return degrees
     for layout in FORMATS.values():
         if layout.packed_channel is not None and (packed := arrays.get(layout.variables[0])):
             return from_packed(
@@ -192,6 +199,8 @@ def _own_positions(
         return from_packed(signal.checked(), layout)
     if array := find_positions(where, arrays, flags.positions_variable):
         return from_array(array, layout.positions_in_columns)
+    if degrees := named_degrees(where, arrays):
+        return degrees
     raise UserError(
         f"{where} has no positions: give --positions FILE or --positions-variable. For CSI "
         f"sequences, give --axes with a `frame`. It has: {listing(arrays)}."
@@ -204,10 +213,15 @@ def _site_signal(
     if not signal.axes:
         panels = {side: info.panel(side) for side in ("bs", "ue")}
         sizes = {side: panel.size if panel else None for side, panel in panels.items()}
+        sizes["bs"] = sizes["bs"] and sizes["bs"] * info.bs_count
         candidates = questions.possible_axes(signal, {"user": positions.count, **sizes})
         if len(candidates) != 1:
             raise questions.axes_question(signal, candidates)
         signal = replace(signal, axes=candidates[0])
+    if info.bs_count == signal.size("transmitter") > 1:
+        if "bs" in signal.axes[: signal.axes.index("transmitter")]:
+            raise UserError(f"{signal} has its transmitters after their antennas. Swap those axes.")
+        signal = replace(signal, axes=tuple("bs" if x == "transmitter" else x for x in signal.axes))
     signal = signal.checked()
     if signal.size("user") != positions.count:
         raise UserError(
@@ -272,7 +286,7 @@ class _SiteSlabs:
     def _ours(self, channels: Complex[np.ndarray, "*batch ue bs subcarriers"]) -> np.ndarray:
         if self.layout.in_beamspace:
             # The site paper stores Fᴴ H F, with each F over the antennas in the file's order.
-            ue, bs = (_fourier(x, self.order) for x in (self.site.ue_panel, self.site.bs_panel))
+            ue, bs = (_fourier(x, self.order) for x in self.site.panels)
             antennas = ue @ np.moveaxis(channels, -1, 0) @ bs.conj().T
             channels = np.moveaxis(antennas, 0, -1).astype(np.complex64, order="C")
         if self.ascending is None:

@@ -7,16 +7,18 @@ import numpy as np
 from jaxtyping import Float
 
 from jchgen.base.errors import UserError
+from jchgen.base.settings import flag
 from jchgen.data.arrays import Arrays
 from jchgen.data.dataset import Timing, as_times
+from jchgen.data.geography import checked_projection
 from jchgen.data.npz import ORDER_KEY, USER_ORDER_KEY
 from jchgen.data.readers.stored_array import StoredArray
 from jchgen.importers import questions
-from jchgen.importers.flags import FileFlags
+from jchgen.importers.flags import SEVERAL, FileFlags
 from jchgen.importers.formats import FORMATS, Format
 from jchgen.importers.named_array import NamedArray
 from jchgen.radio.antenna_order import NAMED_ORDERS, moves, numbering
-from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel, Site
+from jchgen.radio.panels import MAX_ANTENNAS, OUR_ORDER, Panel, Site, Station
 from jchgen.radio.subcarriers import Subcarriers, as_subcarriers, even_grid
 
 # Below this, the numbers are indices, kHz or MHz. 5G's closest, for random access, is 1,250 Hz.
@@ -108,13 +110,50 @@ class Metadata:
                 "flag. To get channels in another order, give --out-order."
             )
         user_order = flags.antenna_order or users or order
-        return self.completing(Site(panels[0], panels[1], antenna_order=user_order)), order
+        site = Site(panels[0], panels[1], antenna_order=user_order, projection=self.projection)
+        if self.bs_count > 1:
+            site = replace(site, stations=(Station(),) * self.bs_count)
+        return self.completing(site), order
+
+    @property
+    def bs_count(self) -> int:
+        return (self._numbers("bs_count", 1, "a number of panels", whole=True) or (1,))[0]
+
+    @property
+    def projection(self) -> str | None:
+        """Only the text that jchgen writes under that name."""
+        if (array := self._arrays.get("projection")) is None or array.dtype.kind != "U":
+            return None
+        if not (text := "".join(array.whole().ravel()[:200])).startswith("+proj=aeqd"):
+            return None
+        self.used |= {"projection", "latitude", "longitude"}
+        return checked_projection(str(array), text)
 
     def completing(self, site: Site) -> Site:
         """`site`, with what is said here of its BS and carrier."""
-        said = {key: self._numbers(key, 3, "3 finite numbers") for key in _VECTORS}
-        said["carrier_hz"] = self._positive("carrier_hz")
-        return replace(site, **{key: value for key, value in said.items() if value is not None})
+        site = replace(site, carrier_hz=self._positive("carrier_hz") or site.carrier_hz)
+        positions, turns = (self._vectors(key, site.bs_count) for key in SEVERAL)
+        stations = [
+            Station(position or old.bs_position, turn or old.bs_orientation_deg)
+            for position, turn, old in zip(positions, turns, site.each_bs(), strict=True)
+        ]
+        if site.stations:
+            return replace(site, stations=tuple(stations))
+        return replace(
+            site, bs_position=stations[0].position, bs_orientation_deg=stations[0].orientation_deg
+        )
+
+    def _vectors(self, key: str, count: int) -> list[Any]:
+        """One for each BS, or as many Nones."""
+        expected = "3 finite numbers" + f" for each of {count} BSs" * (count > 1)
+        values = getattr(self._flags, SEVERAL[key]) or self._numbers(key, 3 * count, expected)
+        if values is None:
+            return [None] * count
+        if len(values) != 3 * count:
+            raise UserError(f"Give {flag(SEVERAL[key])} {expected}, and --bs-count if need be.")
+        if count > 1 and (array := self.array(key)) and array.shape[-1] != 3:
+            raise UserError(f"{array} has shape {array.shape}; expected a row for each BS.")
+        return [tuple(values[at : at + 3]) for at in range(0, 3 * count, 3)]
 
     def _link_panel(self, signal: NamedArray) -> Panel | None:
         """None also for a UE with several antennas, as the sequences then span several panels."""
@@ -132,7 +171,12 @@ class Metadata:
         return panel if signal.size("ue") == 1 else None
 
     def _settled_panel(self, signal: NamedArray, side: str, order: str | None) -> Panel:
-        antennas, polarisations = signal.size(side), self._polarisations(side)
+        count, polarisations = self.bs_count if side == "bs" else 1, self._polarisations(side)
+        antennas, uneven = divmod(signal.size(side), count)
+        if uneven:
+            raise UserError(
+                f"{signal} has {signal.size(side)} BS antennas, no multiple of bs_count {count}."
+            )
         if antennas > MAX_ANTENNAS or antennas % polarisations:
             raise UserError(
                 f"{signal} has {antennas:,} {side.upper()} antennas, which is past the limit of "
@@ -141,6 +185,9 @@ class Metadata:
         panel = self.panel(side) or (Panel(1, 1, antennas) if antennas == polarisations else None)
         if panel is not None and panel.size != antennas:
             dual = f"--{side}-polarisations 2, " if 2 * panel.size == antennas else ""
+            dual += f"--bs-count {antennas // panel.size}, " * (
+                side == "bs" and not antennas % panel.size
+            )
             wide = " If the last axis is subcarriers, give --subcarrier-spacing-hz."
             wide *= "draw" in signal.axes and "subcarrier" not in signal.axes
             raise UserError(
@@ -149,6 +196,10 @@ class Metadata:
                 f"{panel.size}. Put it right with {dual}--{side}-panel or --axes.{wide}"
             )
         if panel is None or (order is None and not questions.orders_agree(panel)):
+            if count > 1:
+                raise UserError(
+                    f"For several BSs, give one's --bs-panel and the --antenna-order of {signal}."
+                )
             orders = [order] if order else [self._layout.antenna_order or OUR_ORDER, *NAMED_ORDERS]
             rank = not self._layout.in_beamspace
             raise questions.panel_question(signal, side, panel, polarisations, orders, rank)
@@ -206,6 +257,3 @@ def _require_offsets_in_hz(
         raise UserError(f"{what} has subcarriers only {spacing:g} Hz apart. {remedy}")
     if ascending[0] > (carrier_hz / 2 if carrier_hz else LOWEST_CARRIER_HZ):
         raise UserError(f"{what} begins at {ascending[0]:g} Hz, like a carrier. {remedy}")
-
-
-_VECTORS = ("bs_position", "bs_orientation_deg")

@@ -26,12 +26,13 @@ from jchgen.data.dataset import (
     row_count,
     rows_per_block,
 )
+from jchgen.data.geography import in_metres, on_map, to_degrees, to_metres
 from jchgen.data.narrowband import at_subcarrier
 from jchgen.data.npz import is_signed
 from jchgen.data.readers.stored_array import MAX_WHOLE_BYTES, StoredArray
 from jchgen.data.records import read_records
 from jchgen.importers.degrees import IN_METRES
-from jchgen.importers.flags import FileFlags
+from jchgen.importers.flags import SEVERAL, FileFlags
 from jchgen.importers.formats import UNKNOWN
 from jchgen.importers.importer import import_arrays, positions_within
 from jchgen.importers.metadata import Metadata
@@ -39,7 +40,7 @@ from jchgen.importers.positions import Positions, from_array
 from jchgen.radio.panels import Site
 
 NO_FLAGS = FileFlags()
-FOLDER_FLAGS = ("bs_position", "bs_orientation_deg", "carrier_hz", "subcarrier")
+FOLDER_FLAGS = (*SEVERAL, *SEVERAL.values(), "carrier_hz", "subcarrier")
 
 
 def open_dataset(path: Path, flags: FileFlags = NO_FLAGS, kind: type | None = None) -> Dataset[Any]:
@@ -111,6 +112,7 @@ def merged(datasets: Sequence[Dataset[Any]], los: Sequence[bool | None] = ()) ->
         return first
     if not all(len(each.blocks) for each in datasets):
         raise UserError(f"One of {', '.join(each.name for each in datasets)} is empty.")
+    datasets = [on_map(each, getattr(first.info, "projection", None)) for each in datasets]
     shapes = [{name: x.shape[1:] for name, x in each.blocks[0].items()} for each in datasets]
     traits = [
         as_json(each.info) | {name: shape for name, shape in its.items() if shape}
@@ -151,13 +153,29 @@ def merged(datasets: Sequence[Dataset[Any]], los: Sequence[bool | None] = ()) ->
     )
 
 
-def read_positions(path: Path, variable: str | None = None) -> Float[np.ndarray, "n coordinates"]:
-    """Metres, from a table, an array file or a dataset folder. A table's columns are announced."""
+def read_positions(
+    path: Path, variable: str | None = None, projection: str | None = None
+) -> Float[np.ndarray, "n coordinates"]:
+    """Metres, from a table, an array file or a dataset folder. A table's columns are announced.
+
+    Latitude and longitude need the `projection` of a map to put them on.
+    """
     positions = _open_positions(path, variable)
     values = as_positions(f"{path}: positions", positions.whole())
-    if positions.seem_degrees():
+    if positions.projection and projection:
+        return (
+            to_metres(projection, to_degrees(positions.projection, values))
+            if positions.projection != projection
+            else values
+        )
+    if projection and (positions.in_degrees or not positions.in_metres):
+        return (
+            to_metres(projection, values) if positions.in_degrees else in_metres(projection, values)
+        )
+    if positions.in_degrees or positions.seem_degrees():
         raise UserError(
-            f"{path} seems to hold latitude and longitude. {IN_METRES} If these are metres, give "
+            f"{path} seems to hold latitude and longitude, and only a run that learned from such "
+            f"positions has a map for them. {IN_METRES} If these are metres, give "
             "them as a table with the headings x (m) and y (m)."
         )
     return values
@@ -167,15 +185,19 @@ def _open_positions(path: Path, variable: str | None) -> Positions:
     if stored := _stored(path):
         dataset = stored.of_kind(Site)
         rows = np.concatenate([block["positions"].copy() for block in dataset.blocks])
-        values, in_metres = rows[:: dataset.draws], True
-    elif path.suffix.lower() in READERS.keys() - {".dat"}:  # which is then a table
-        positions = positions_within(str(path), open_arrays(path), variable)
-        return replace(positions, in_metres=_is_ours(path))
-    else:
-        from jchgen.importers.position_table import read_position_table  # pandas is slow to import
+        array = StoredArray.of(path, "positions", rows[:: dataset.draws])
+        return replace(from_array(array), in_metres=True, projection=dataset.info.projection)
+    if path.suffix.lower() in READERS.keys() - {".dat"}:  # which is then a table
+        positions = positions_within(str(path), arrays := open_arrays(path), variable)
+        projection = (
+            None if positions.in_degrees else Metadata(arrays, UNKNOWN, NO_FLAGS).projection
+        )
+        return replace(positions, in_metres=_is_ours(path), projection=projection)
+    from jchgen.importers.position_table import read_position_table  # pandas is slow to import
 
-        values, in_metres = read_position_table(path, variable)
-    return replace(from_array(StoredArray.of(path, "positions", values)), in_metres=in_metres)
+    values, unit = read_position_table(path, variable)
+    positions = from_array(StoredArray.of(path, "positions", values))
+    return replace(positions, in_metres=unit == "m", in_degrees=unit == "deg")
 
 
 def _is_ours(path: Path) -> bool:
@@ -201,5 +223,6 @@ def _completed(dataset: Dataset[Any], flags: FileFlags) -> Dataset[Any]:
         )
     if not allowed:
         return dataset
-    dataset = replace(dataset, info=Metadata({}, UNKNOWN, flags).completing(dataset.info))
+    site = Metadata({}, UNKNOWN, flags).completing(dataset.info)
+    dataset = replace(dataset, info=site.moving_bs(partial(in_metres, site.projection)))
     return dataset if flags.subcarrier is None else at_subcarrier(dataset, flags.subcarrier)

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,6 @@ from jaxtyping import Float
 
 from jchgen.base.console import note
 from jchgen.base.errors import UserError, reading
-from jchgen.importers.degrees import IN_METRES
 from jchgen.importers.headings import (
     ANGLES,
     Heading,
@@ -58,8 +58,11 @@ class Layout:
 
 def read_position_table(
     path: Path, columns: str | None = None
-) -> tuple[Float[np.ndarray, "n coordinates"], bool]:
-    """Metres, and whether the table states its unit. `columns` are headings, such as "a,b,c"."""
+) -> tuple[Float[np.ndarray, "n coordinates"], Literal["m", "deg"] | None]:
+    """Metres, or latitude, longitude and metres; and that unit, if the table states one.
+
+    `columns` are headings, such as "a,b,c".
+    """
     with reading(path, "a UTF-8 table"):
         # Text in other columns may be of any encoding: it is never used.
         text = path.read_text(encoding="utf-8-sig", errors="replace").replace("−", "-")
@@ -71,10 +74,14 @@ def read_position_table(
     if not has_unit and (unit := OTHER_UNIT.search(layout.title)):
         raise UserError(f"{path}: its title has the unit {unit[1]}. Head the columns as in x (km).")
     taken = {each.column: f"{each.text!r} in {each.unit or 'm'}" for each in layout.taken}
-    said = ", ".join(f"{axis} from {it}" for axis, it in zip("xyz", taken.values(), strict=False))
+    degrees = layout.taken[0].is_degrees
+    axes = ("latitude", "longitude", "z") if degrees else "xyz"
+    said = ", ".join(f"{axis} from {it}" for axis, it in zip(axes, taken.values(), strict=False))
     others = [repr(each.text) for each in layout.headings if each.column not in taken]
     note(f"{path}: took {said}." + (f" Left out {', '.join(others)}." if others else ""))
-    return positions * [each.metres_per_unit for each in layout.taken], has_unit
+    return positions * [
+        each.metres_per_unit for each in layout.taken
+    ], "deg" if degrees else "m" if has_unit else None
 
 
 def _rows(lines: list[str], delimiter: str) -> list[Row]:
@@ -128,6 +135,7 @@ def _headed_layout(path: Path, head: list[str], columns: str | None) -> Layout |
     if rows and (with_units := with_unit_row(taken, rows[0][1])):
         taken, line = with_units, line + rows[0][0]
     require_lengths(where, taken)
+    taken = sorted(taken, key=lambda each: each.axis != "lat")
     return Layout(delimiter, line, headings, taken, "".join(title))
 
 
@@ -159,7 +167,9 @@ def _bare_layout(path: Path, head: list[str], columns: str | None) -> Layout:
     if columns:
         raise UserError(f"{path}: --positions-variable {columns} is not 2 or 3 of its headings.")
     if ANGLES & set(re.findall(r"[a-z]+|°", "".join(head).lower())):
-        raise UserError(f"{path} has latitude and longitude, and no columns x and y. {IN_METRES}")
+        raise UserError(
+            f"{path} has latitude and longitude, but not as two columns. Head them lat,lon."
+        )
     # With any number in the first row, the error can name the cell that is none.
     for enough, delimiter in product((all, any), DELIMITERS):
         rows = _rows(head, delimiter)

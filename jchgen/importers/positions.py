@@ -1,7 +1,7 @@
 """Users' positions from an array of any file, or packed in beside their channels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
@@ -9,12 +9,16 @@ from jaxtyping import Float
 from jchgen.base.errors import UserError
 from jchgen.base.settings import Vector
 from jchgen.data.arrays import Arrays, listing
+from jchgen.data.geography import projection_for, to_metres
 from jchgen.data.readers.stored_array import StoredArray
-from jchgen.importers.degrees import fit_degrees, look_like_degrees
+from jchgen.importers.degrees import LATITUDES, LONGITUDES, fit_degrees, look_like_degrees
 from jchgen.importers.formats import Format
 from jchgen.importers.named_array import NamedArray
+from jchgen.radio.panels import Site
 
 POSITION_NAMES = ("positions", "rx_pos", "rx_positions", "rx_position")
+HEIGHT_NAMES = ("altitude", "alt", "height", "elevation")
+FARTHEST_BS_M = 2e5
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,12 @@ class Positions:
     """All users, in parts that are small enough to read."""
     in_metres: bool = False
     """Whether the file says so itself."""
+    in_degrees: bool = False
+    """Whether its names say that they are latitude and longitude, in that order."""
+    projection: str | None = None
+    """The map of its metres, in a file of ours."""
+    arrays: tuple[str, ...] = ()
+    """Those that it is made of, if they are several."""
 
     def whole(self) -> Float[np.ndarray, "n coordinates"]:
         return np.concatenate([self.read(users) for users in self.slabs])
@@ -44,6 +54,54 @@ def find_positions(where: str, arrays: Arrays, variable: str | None) -> StoredAr
             raise UserError(f"{where} has no array {variable!r}. It has: {listing(arrays)}.")
         return arrays[variable]
     return next((arrays[name] for name in POSITION_NAMES if name in arrays), None)
+
+
+def named_degrees(where: str, arrays: Arrays) -> Positions | None:
+    """From arrays such as `lat`, `lon` and perhaps `alt`."""
+    by_name = {name.lower(): array for name, array in arrays.items()}
+    found = [
+        [by_name[x] for x in names if x in by_name]
+        for names in (LATITUDES, LONGITUDES, HEIGHT_NAMES)
+    ]
+    if not (found[0] and found[1]):
+        return None
+    columns = [each[0].whole().ravel() for each in found if each]
+    if (
+        max(map(len, found)) > 1
+        or len({len(x) for x in columns}) > 1
+        or any(x.dtype.kind not in "fiu" for x in columns)
+    ):
+        names = ", ".join(x.name for each in found for x in each)
+        raise UserError(
+            f"{where}: {names} must be one latitude, one longitude and perhaps one height for "
+            "each user."
+        )
+    table = StoredArray.of(found[0][0].file, "positions", np.column_stack(columns))
+    return replace(from_array(table), in_degrees=True, arrays=tuple(str(x[0]) for x in found if x))
+
+
+def on_a_map(positions: Positions, site: Site, order: str | None) -> tuple[Positions, Site]:
+    """Positions in degrees as metres, and the site with their map. `order` is that of --degrees."""
+    if not (positions.in_degrees or order):
+        return positions, replace(site, projection=site.projection or positions.projection)
+
+    def latitude_first(values: np.ndarray, swapped: bool) -> np.ndarray:
+        return values[..., (1, 0, 2)[: values.shape[-1]]] if swapped else values
+
+    swapped = order == "lon,lat" and not positions.in_degrees
+    degrees = latitude_first(positions.whole(), swapped)
+    metres = to_metres(projection := projection_for(degrees), degrees.astype(float))
+    metres[~np.isfinite(metres)] = np.nan
+    site = site.moving_bs(lambda x: to_metres(projection, latitude_first(x, order == "lon,lat")))
+    for each in site.each_bs():
+        if each.bs_position and np.hypot(*each.bs_position[:2]) > FARTHEST_BS_M:
+            raise UserError(
+                f"The users are in latitude and longitude, so the BS's position must be too, "
+                f"as {order or 'lat,lon'},height. Read so, it is over "
+                f"{FARTHEST_BS_M / 1e3:.0f} km from them."
+            )
+    moved = replace(positions, read=lambda users: metres[users.start : users.stop], in_metres=True)
+    return moved, replace(site, projection=projection)
 
 
 def from_array(array: StoredArray, in_columns: bool = False) -> Positions:

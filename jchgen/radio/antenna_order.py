@@ -52,6 +52,7 @@ def from_order(site: Site, channels: Shaped[Any, "*shape"], order: str) -> Shape
 
 def _entries(site: Site, order: str) -> Integer[np.ndarray, " entries"]:
     ue, bs = numbering(site.ue_panel, order), numbering(site.bs_panel, order)
+    bs = (np.arange(site.bs_count)[:, None] * len(bs) + bs).ravel()
     return (ue[:, None] * len(bs) + bs).ravel()
 
 

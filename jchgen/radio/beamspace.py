@@ -10,11 +10,11 @@ from jchgen.radio.panels import Panel, Site
 
 def to_beams(site: Site, channels: Complex[Any, "*batch ue bs"]) -> Complex[Any, "*batch ue bs"]:
     """Beams are numbered like antennas, in FFT order. Polarisations stay apart."""
-    return _both_sides(codebook(site.ue_panel), channels, codebook(site.bs_panel))
+    return _both_sides(codebook(site.ue_panel), channels, codebook(site.panels.bs))
 
 
 def to_antennas(site: Site, beams: Complex[Any, "*batch ue bs"]) -> Complex[Any, "*batch ue bs"]:
-    return _both_sides(codebook(site.ue_panel).conj(), beams, codebook(site.bs_panel).conj())
+    return _both_sides(codebook(site.ue_panel).conj(), beams, codebook(site.panels.bs).conj())
 
 
 def codebook(panel: Panel) -> Complex[np.ndarray, "antennas antennas"]:

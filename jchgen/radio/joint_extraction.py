@@ -21,6 +21,7 @@ from jchgen.base.matrices import inverse_root
 from jchgen.base.threads import CORES, in_threads
 from jchgen.radio.band import Band
 from jchgen.radio.extraction import by_pair, wrapped
+from jchgen.radio.noise import white_power
 from jchgen.radio.panels import Site
 
 STEPS_PER_PATH, LAST_STEPS = 3, 16
@@ -29,6 +30,8 @@ SEARCHED_TAPS = 4
 LEAST_REST = 1e-9
 # On the gains, for each share of rest. Without it, close paths cancel with huge gains.
 RIDGE = 0.02
+# White noise disturbs a path as much as if this many cells' worth of it lay on the path.
+NOISY_CELLS = 100
 ACCELERATOR_VALUES = 2**22
 
 
@@ -39,9 +42,11 @@ class Found(NamedTuple):
     gains: Complex[Any, "*users paths pairs"]
     """At the band's reference, between the panels' centres."""
     errors: Float[Any, "*users paths 5"]
-    """Of `frequencies`: their standard deviation, if the rest were all in one resolution cell."""
+    """Of `frequencies`: their standard deviation, if all the rest but noise were in one cell."""
     rest: Float[Any, "*users"]
     """The share of the power that the paths leave unexplained."""
+    noise: Float[Any, "*users"]
+    """The part of that which is white."""
 
 
 class _Fit(NamedTuple):
@@ -112,14 +117,21 @@ def _pursue(
         diagonal = damping * fit.curvature.diagonal() + scales * (0.01 * rest + 1e-12)
         return fit.curvature + jnp.diag(diagonal)
 
-    def grow(state: tuple[_Fit, Array, Array, Array]) -> tuple[_Fit, Array, Array, Array]:
-        fit, found, _, _ = state
+    def grow(
+        state: tuple[_Fit, Array, Array, Array, Array],
+    ) -> tuple[_Fit, Array, Array, Array, Array]:
+        fit, found, *_ = state
         ue, bs, tones = _factors(_lines(axes, fit.frequencies))
         waves = fit.gains.T[:, None, None] * ue.T[None, :, None] * bs.T[None, None]
         left = channel - waves @ tones
         rest = jnp.mean(left.real**2 + left.imag**2)
         peak, power = _peak(grid, band, left)
-        stands_out = (power > 0.5 * chance * rest) & (rest > LEAST_REST)
+        # Each path has fitted some of the noise.
+        free = 1 - found * (len(channel) + sum(len(x) > 1 for x in axes) / 2) / channel.size
+        noise = white_power(left.reshape(len(left), *grid, -1).astype(np.complex64)) / free.clip(
+            0.3
+        )
+        stands_out = (power > chance * jnp.maximum(0.5 * rest, 0.7 * noise)) & (rest > LEAST_REST)
         more = (found == 0) | stands_out & (found < count)
         frequencies = _wrapped(band, fit.frequencies)
         frequencies = jnp.where(
@@ -127,12 +139,12 @@ def _pursue(
         )
         found += more
         steps = jnp.where(more, STEPS_PER_PATH, LAST_STEPS)
-        return refine(frequencies, jnp.arange(count) < found, rest, steps), found, rest, more
+        return refine(frequencies, jnp.arange(count) < found, rest, steps), found, rest, noise, more
 
     zeros = jnp.zeros((5, count)), jnp.zeros((count, len(channel)), complex)
     blank = _Fit(*zeros, jnp.array(np.inf), jnp.zeros(5 * count), jnp.zeros((5 * count,) * 2))
-    start = blank, jnp.array(0), jnp.array(1.0), jnp.array(True)
-    fit, _, rest, _ = lax.while_loop(lambda state: state[-1], grow, start)
+    start = blank, jnp.array(0), jnp.array(1.0), jnp.array(0.0), jnp.array(True)
+    fit, _, rest, noise, _ = lax.while_loop(lambda state: state[-1], grow, start)
 
     rest = jnp.clip(fit.cost, LEAST_REST, rest + LEAST_REST)
     variances = jnp.sum(inverse_root(damped(fit, 1e-9, rest)) ** 2, axis=1)
@@ -141,8 +153,10 @@ def _pursue(
     turned = jnp.array([x[0] for x in axes]) @ (fit.frequencies - frequencies)
     gains = fit.gains * jnp.exp(1j * turned)[:, None]
     order = jnp.argsort(-jnp.sum(abs(gains) ** 2, axis=1))
-    errors = jnp.sqrt(rest * variances).reshape(5, count)
-    return Found(frequencies.T[order], gains[order], errors.T[order], rest)
+    noise = jnp.minimum(noise, rest)
+    harmful = rest - noise * max(1 - NOISY_CELLS / channel.size, 0)
+    errors = jnp.sqrt(harmful * variances).reshape(5, count)
+    return Found(frequencies.T[order], gains[order], errors.T[order], rest, noise)
 
 
 def _wrapped(band: Band, frequencies: Float[Array, "5 paths"]) -> Float[Array, "5 paths"]:

@@ -1,5 +1,6 @@
 """Antenna panels, and the site that they serve."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -54,6 +55,14 @@ class Panels(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Station:
+    """One of several equal panels that stand apart."""
+
+    position: Vector | None = None
+    orientation_deg: Vector = (0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
 class Site:
     """What all channels of a dataset share. UE panels are not rotated."""
 
@@ -67,16 +76,42 @@ class Site:
     """The user's, which outputs return to. Within jchgen, channels are always in ours."""
     subcarriers_hz: Subcarriers | None = None
     """Offsets from the carrier, along a channel's last axis. None: it has no such axis."""
+    stations: tuple[Station, ...] | None = None
+    """Several BSs, in place of `bs_position` and its orientation. Their antennas follow in turn."""
+    projection: str | None = None
+    """The map whose metres the positions are, if they came as latitude and longitude."""
+
+    @property
+    def bs_count(self) -> int:
+        return len(self.stations or [None])
 
     @property
     def panels(self) -> Panels:
-        return Panels(self.ue_panel, self.bs_panel)
+        """Each further BS counts as more polarisations: a path has a gain for each."""
+        groups = self.bs_count * self.bs_panel.polarisations
+        return Panels(self.ue_panel, replace(self.bs_panel, polarisations=groups))
+
+    def each_bs(self) -> list["Site"]:
+        """Each BS as a site of its own."""
+        return [
+            replace(
+                self, stations=None, bs_position=x.position, bs_orientation_deg=x.orientation_deg
+            )
+            for x in self.stations or [Station(self.bs_position, self.bs_orientation_deg)]
+        ]
+
+    def moving_bs(self, move: Callable[[np.ndarray], np.ndarray]) -> "Site":
+        def moved(position: Any) -> Any:
+            return position and tuple(move(np.array(position)).tolist())
+
+        stations = tuple(replace(x, position=moved(x.position)) for x in self.stations or ())
+        return replace(self, bs_position=moved(self.bs_position), stations=stations or None)
 
     @property
     def channel_shape(self) -> tuple[int, ...]:
         """UE antennas, BS antennas and, for a wideband site, subcarriers."""
         subcarriers = () if self.subcarriers_hz is None else (len(self.subcarriers_hz),)
-        return self.ue_panel.size, self.bs_panel.size, *subcarriers
+        return self.ue_panel.size, self.panels.bs.size, *subcarriers
 
     @property
     def narrowband(self) -> "Site":
@@ -86,7 +121,7 @@ class Site:
     @property
     def by_polarisation(self) -> tuple[int, int, int, int]:
         """A subcarrier's shape with each panel's axis split into polarisations and places."""
-        ue, bs = self.ue_panel, self.bs_panel
+        ue, bs = self.panels
         return ue.polarisations, ue.rows * ue.columns, bs.polarisations, bs.rows * bs.columns
 
     def in_bs_axes(self, vectors: Float[Any, "*batch 3"]) -> Float[Any, "*batch 3"]:

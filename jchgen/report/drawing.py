@@ -65,9 +65,9 @@ def draw_map(
     )
     if label:
         ax.figure.colorbar(dots, ax=ax, label=label)
-    if site.bs_position is not None:
-        ax.scatter(*site.bs_position[:2], marker="^", color="red", edgecolor="white", s=70)
-        ax.annotate("BS", site.bs_position[:2], xytext=(5, 5), textcoords="offset points")
+    for position in filter(None, (x.bs_position for x in site.each_bs())):
+        ax.scatter(*position[:2], marker="^", color="red", edgecolor="white", s=70)
+        ax.annotate("BS", position[:2], xytext=(5, 5), textcoords="offset points")
     ax.set(xlabel="x (m)", ylabel="y (m)", facecolor="0.85")
     ax.set_aspect("equal", adjustable="datalim")
 

@@ -1,5 +1,6 @@
 """The verdict and the tables of a site evaluation."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from jchgen.data.dataset import row_count
@@ -35,6 +36,8 @@ TRACKS_NOTE = (
     "magnitude, and its mean error after a quarter of a wavelength."
 )
 CHECKS = {
+    "capacity_ratio": "Capacity ratio",
+    "gain_bias_db": "Gain bias, dB",
     "novelty": "Novelty",
     "near_copies": "Near copies",
     "diversity": "Diversity",
@@ -50,6 +53,7 @@ CHECKS_NOTE = (
 LEAST_GAIN = 0.002
 COPYING_BELOW = 0.5
 CALIBRATED = (0.75, 1.25)
+MOST_RANK_W1, MOST_CAPACITY_ERROR, MOST_GAIN_BIAS_DB = 0.15, 0.1, 2.0
 
 
 def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
@@ -84,7 +88,7 @@ def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
         title = f"Along {len(evaluation.tracks.true):,} tracks"
         tables.append(Table.of(title, TRACKS, checks, TRACKS_NOTE))
         pictures.append(site_figures.tracks)
-    tables.append(Table.of("Copying, diversity and speed", CHECKS, checks, CHECKS_NOTE))
+    tables.append(Table.of("Bias, copying, diversity and speed", CHECKS, checks, CHECKS_NOTE))
     with plain_text():
         drawn = [draw(evaluation) for draw in (*pictures, site_figures.checks)]
     verdict = [_verdict(run, evaluation.baselines) for run in evaluation.runs]
@@ -102,6 +106,8 @@ def _verdict(run: Result, baselines: list[Result]) -> str:
         f"against {best.scores['all'][key]:.3f} for {best.name} "
         f"({'higher' if better > 0 else 'lower'} is better)."
     ]
+    if faults := list(_faults(scores)):
+        sentences.insert(0, f"{run.name} fails: {'; '.join(faults)}.")
     closest = max(rivals, key=lambda each: each.scores["all"]["cosine"])
     ahead = closest.per_position["cosine"] - run.per_position["cosine"]
     if key == "energy" and clear_sign(ahead, LEAST_GAIN) > 0:
@@ -124,6 +130,17 @@ def _verdict(run: Result, baselines: list[Result]) -> str:
     if (coverage := scores.get("gain_coverage", 1)) < CALIBRATED[0]:
         sentences.append(f"Its gains vary less than they miss (gain coverage {coverage:.2f}).")
     return " ".join(sentences)
+
+
+def _faults(scores: dict[str, float]) -> Iterator[str]:
+    """Each limit widens for few users, by the usual scatter of its score."""
+    chance = 2 / scores["positions"] ** 0.5
+    if (distance := scores["rank_w1"]) > MOST_RANK_W1 + 0.3 * chance:
+        yield f"its ranks are off (W1 {distance:.2f})"
+    if abs(excess := scores["capacity_ratio"] - 1) > MOST_CAPACITY_ERROR + 0.2 * chance:
+        yield f"its capacity is {abs(excess):.0%} too {'high' if excess > 0 else 'low'}"
+    if abs(bias := scores["gain_bias_db"]) > MOST_GAIN_BIAS_DB + scores["gain_error_db"] * chance:
+        yield f"its gain is {abs(bias):.1f} dB too {'high' if bias > 0 else 'low'}"
 
 
 def _by_name(results: list[Result]) -> dict[str, Any]:

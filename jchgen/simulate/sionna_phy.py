@@ -44,7 +44,9 @@ def sequences(
             delays = delays.numpy() * rng.uniform(*link.delay_spread_ns, (size, 1, 1, 1))
         # Sionna has summed each cluster's rays at every antenna and frame.
         taps = gains.numpy()[:, 0, 0, 0].transpose(0, 3, 1, 2)
-        parts.append(frequency_response(taps, np.array(delays, float)[:, 0], link.frequencies()))
+        parts.append(
+            frequency_response(taps, np.asarray(delays).astype(float)[:, 0], link.frequencies())
+        )
     return np.concatenate(parts)
 
 

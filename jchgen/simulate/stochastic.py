@@ -50,6 +50,8 @@ def export_stochastic(
     out: "Output",
 ) -> int:
     settings = checked(settings)
+    if site.stations:
+        raise UserError(f"The site has {site.bs_count} BSs, and these models have one.")
     if site.bs_position is None or site.carrier_hz is None:
         raise UserError(
             "3GPP channels need the BS's place and carrier: --bs-position, --carrier-hz."

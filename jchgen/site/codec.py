@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jchgen.base.settings import NonNegative
 from jchgen.data.dataset import ASSUMED_HEIGHT_M
-from jchgen.data.split import SAME_PLACE_M
+from jchgen.data.places import SAME_PLACE_M
 from jchgen.nets import SITE_WIDTH
 from jchgen.radio.beamspace import to_antennas, to_beams
 from jchgen.radio.panels import Site
@@ -97,7 +97,7 @@ class Codec:
 
     def _of_nearest(self, per_place: np.ndarray, local: Local) -> Shaped[Array, " batch"]:
         lookup, places = jax.tree.map(jnp.asarray, (self.lookup, self.site_map.places))
-        return jnp.asarray(per_place)[lookup.nearest(places, local)]
+        return jnp.asarray(per_place)[lookup.nearest(*map(self.site_map.apart, (places, local)))]
 
     @property
     def _steers(self) -> bool:

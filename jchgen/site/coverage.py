@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jchgen.base.errors import UserError
-from jchgen.data.split import SAME_PLACE_M
+from jchgen.data.places import SAME_PLACE_M
 from jchgen.importers.degrees import IN_METRES, fit_degrees, look_like_degrees
 from jchgen.inference.batching import draw_key
 from jchgen.site.neighbours import NeighbourSearch
@@ -27,11 +27,11 @@ POSITION_DRAW = 2**32 - 1  # no channel has this number
 
 class Coverage:
     def __init__(self, site_map: SiteMap) -> None:
-        self._map, self._search = site_map, NeighbourSearch(site_map.places)
+        self._map, self._search = site_map, NeighbourSearch(site_map.apart(site_map.places))
         places, typical = site_map.places, np.median(site_map.spacing)
         # A lone user says little about its surroundings.
         self._spacing = np.clip(site_map.spacing, typical, 2 * typical)
-        lengths, rows = self._search.nearest(places, CORNERS, skip=1)
+        lengths, rows = self._search.nearest(self._search.places, CORNERS, skip=1)
         # A longer side may cross a building, so it only points the way for a short step.
         too_long = lengths > LONGEST_SIDE * typical
         shares = np.where(too_long, 0.25 * typical / np.maximum(lengths, SAME_PLACE_M), 1)
@@ -40,7 +40,7 @@ class Coverage:
 
     def is_far(self, positions: Float[np.ndarray, "n coordinates"]) -> Bool[np.ndarray, " n"]:
         """Whether each lies where training had no users. Positions are the user's, in metres."""
-        distances, nearest = self._search.nearest(self._map.to_local(positions))
+        distances, nearest = self._search.nearest(self._map.apart(self._map.to_local(positions)))
         return (distances > FAR * self._spacing[nearest] + SAME_PLACE_M)[:, 0]
 
     def draw(self, seed: int, first: int, count: int) -> Float[Array, "count 3"]:

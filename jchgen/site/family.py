@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, Key
 from pydantic import TypeAdapter
 
+from jchgen.data.arrays import open_arrays
 from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Feed, Index, NoFeed
 from jchgen.data.split import Rows
@@ -42,6 +43,8 @@ class Settings(NamedTuple):
     output: Literal["channels", "paths", "best guess"] = "channels"
     frames: int | None = None
     """If a row is a track, its points."""
+    served: bool = False
+    """Whether every user is known to have a signal, so that no draw is zeros."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +53,8 @@ class SiteFamily(Family):
     """Whether it learns all subcarriers. If not, it is given one, and a site without them."""
     is_twin: ClassVar[bool] = False
     """Whether its `sample` serves all of `Settings`."""
+    learns_outage: ClassVar[bool] = False
+    """Whether users of zeros teach it where there is no signal."""
 
     site: Site
     site_map: SiteMap
@@ -64,12 +69,15 @@ class SiteFamily(Family):
 
     def write(self, run: Path) -> None:
         """After a family's own files: a run that has the map has them all."""
-        write_arrays(run / MAP_FILE, self.site_map._asdict())
+        arrays = self.site_map._asdict()
+        write_arrays(run / MAP_FILE, {name: x for name, x in arrays.items() if x is not None})
 
     @classmethod
     def read(cls, config: Any, data: dict[str, Any], run: Path) -> Self:
         site = TypeAdapter(Site).validate_python(data["site"])
-        return cls(config, site, SiteMap(**read_arrays(run / MAP_FILE, SiteMap._fields)))
+        absent = SiteMap._field_defaults.keys() - open_arrays(run / MAP_FILE)
+        names = [name for name in SiteMap._fields if name not in absent]
+        return cls(config, site, SiteMap(**read_arrays(run / MAP_FILE, names)))
 
     @property
     def fitted(self) -> Any:
@@ -84,6 +92,10 @@ class SiteFamily(Family):
     def measured_hz(self) -> Float[np.ndarray, " subcarriers"] | None:
         """The subcarriers from which it knows delays, if it does."""
         return None
+
+    @property
+    def has_outage(self) -> bool:
+        return False
 
     def values_per_row(self, settings: Settings) -> int:
         """`activations`, for any settings."""

@@ -60,7 +60,8 @@ class FlowFamily(SiteFamily):
     @classmethod
     def fit(cls, config: FlowConfig, index: Index, rows: Rows) -> Self:
         family = super().fit(config, index, rows)
-        return replace(family, tables=Lookup.fit(family.site_map.places, CANDIDATES))
+        places = family.site_map.apart(family.site_map.places)
+        return replace(family, tables=Lookup.fit(places, CANDIDATES))
 
     def write(self, run: Path) -> None:
         write_arrays(run / LOOKUP_FILE, self.tables._asdict())

@@ -13,14 +13,18 @@ from jaxtyping import Array, Bool, Complex, Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from jchgen.base.errors import UserError
+from jchgen.data import geography
 from jchgen.data.dataset import as_positions
 from jchgen.inference.batching import full_batch, in_batches, whole, writable
 from jchgen.inference.model import Model, Progress
 from jchgen.inference.portable import RowFunction
 from jchgen.radio import paths as radio
+from jchgen.radio.antenna_order import to_order
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths
+from jchgen.radio.pilots import checked_pilots
 from jchgen.radio.subcarriers import Subcarriers, as_subcarriers
+from jchgen.site import estimation
 from jchgen.site import tracks as routes
 from jchgen.site.coverage import Coverage, require_metres
 from jchgen.site.family import Channels, Local, Settings, SiteFamily
@@ -29,6 +33,7 @@ from jchgen.site.site_map import SiteMap
 # Up to here, float32 resolves a millimetre.
 MOST_FLOAT32_M = 2**14
 POSITION_BATCH = 2**16
+POSITION_ERROR, USERS_PER_PASS = 0.01, 256
 
 
 class World(NamedTuple):
@@ -79,6 +84,7 @@ class SiteModel(Model[SiteFamily]):
         steps: int | None = None,
         antenna_order: str | None = None,
         subcarriers_hz: ArrayLike | None = None,
+        served: bool = False,
         **others: Any,
     ) -> Settings:
         """A call's, checked, with the run's in place of None."""
@@ -89,6 +95,7 @@ class SiteModel(Model[SiteFamily]):
                 f"This model ({self.name}) gives only independent channels. For consistent draws, "
                 "a best guess, paths or moving users, train --config site_fast."
             )
+        settings = settings._replace(served=served and self.family.has_outage)
         if settings.frames and not self.site.carrier_hz:
             raise UserError(
                 "A moving user's Doppler shift needs the carrier, which the training data did not "
@@ -137,9 +144,19 @@ class SiteModel(Model[SiteFamily]):
             POSITION_BATCH,
         )
 
+    def in_metres(self, positions: ArrayLike) -> Float[np.ndarray, "*points coordinates"]:
+        """On a run's map, positions that are plainly its latitudes and longitudes. Others stay."""
+        return geography.in_metres(self.site.projection, np.asarray(positions, float))
+
+    def in_degrees(self, positions: ArrayLike) -> Float[np.ndarray, "*points coordinates"]:
+        """The latitude, longitude and any height of positions on the run's map."""
+        if self.site.projection is None:
+            raise UserError("This run learned from metres, and so has no map.")
+        return geography.to_degrees(self.site.projection, self.in_metres(positions))
+
     def is_far(self, positions: ArrayLike) -> Bool[np.ndarray, " n"]:
         """Whether each position is far from all training users, so that its channel is a guess."""
-        return self.coverage.is_far(as_positions("positions", positions))
+        return self.coverage.is_far(self.in_metres(as_positions("positions", positions)))
 
     def draw_tracks(
         self,
@@ -158,7 +175,7 @@ class SiteModel(Model[SiteFamily]):
     def localise(self, positions: ArrayLike) -> Localised:
         """Positions [..., 2 or 3] in a form that the pure calls take under `jit` without loss."""
         given = np.asarray(positions)
-        flat = as_positions("positions", given.reshape(-1, *given.shape[-1:]))
+        flat = self.in_metres(as_positions("positions", given.reshape(-1, *given.shape[-1:])))
         return Localised(self.site_map.to_local(flat).reshape(*given.shape[:-1], 3))
 
     def realise(self, key: PRNGKeyArray) -> World:
@@ -208,6 +225,7 @@ class SiteModel(Model[SiteFamily]):
         *,
         draws: int | None = None,
         consistent: bool = False,
+        served: bool = False,
         subcarriers_hz: ArrayLike | None = None,
         steps: int | None = None,
         seed: int = 0,
@@ -223,10 +241,13 @@ class SiteModel(Model[SiteFamily]):
         `first`. So a long list can be sampled in pieces. If `consistent`, each draw is one world,
         in which a channel depends on its position and not on that number. Antennas are in the order
         of the training data, unless `antenna_order` names another. `as_given` skips the check that
-        the positions are not latitude and longitude.
+        the positions are not latitude and longitude. In an outage a draw is zeros, unless the
+        users are known to be `served`.
         """
-        settings = self.settings(steps, antenna_order, subcarriers_hz, consistent=consistent)
-        local = self._local(positions, as_given or consistent)
+        settings = self.settings(
+            steps, antenna_order, subcarriers_hz, served, consistent=consistent
+        )
+        local = self._local(positions, as_given, doubted=not consistent)
         return writable(self.sample_local(local, draws, settings, seed, first, on_progress))
 
     def best_guess(
@@ -234,12 +255,15 @@ class SiteModel(Model[SiteFamily]):
         positions: ArrayLike,
         *,
         subcarriers_hz: ArrayLike | None = None,
+        served: bool = False,
         antenna_order: str | None = None,
         as_given: bool = False,
     ) -> Complex[np.ndarray, "n ue bs ..."]:
         """At each position, the one channel most like the true one, but for a common phase."""
-        settings = self.settings(None, antenna_order, subcarriers_hz, output="best guess")
-        return writable(self.sample_local(self._local(positions, as_given), None, settings))
+        settings = self.settings(None, antenna_order, subcarriers_hz, served, output="best guess")
+        return writable(
+            self.sample_local(self._local(positions, as_given, doubted=True), None, settings)
+        )
 
     def paths(
         self,
@@ -247,11 +271,12 @@ class SiteModel(Model[SiteFamily]):
         *,
         draws: int | None = None,
         consistent: bool = False,
+        served: bool = False,
         seed: int = 0,
         first: int = 0,
     ) -> Paths:
         """Those of the channels that `sample` gives, in NumPy, as [N, draws, paths, ...]."""
-        settings = self.settings(consistent=consistent, output="paths")
+        settings = self.settings(served=served, consistent=consistent, output="paths")
         made = self.sample_local(self._local(positions), draws, settings, seed, first)
         return Paths(*jax.tree.map(writable, made))
 
@@ -281,9 +306,52 @@ class SiteModel(Model[SiteFamily]):
         )
         return writable(self.sample_local(local, None, settings, seed, first))
 
-    def _local(self, positions: ArrayLike, as_given: bool = True) -> Float[np.ndarray, "n 3"]:
+    def estimate(
+        self,
+        pilots: ArrayLike,
+        observed: ArrayLike,
+        positions: ArrayLike,
+        *,
+        beams: bool = False,
+        position_error_m: float | None = None,
+        antenna_order: str | None = None,
+        seed: int = 0,
+    ) -> Complex[np.ndarray, "n ue bs ..."]:
+        """Whole channels from noisy `pilots` of their shape, which count where `observed` is true.
+
+        With `beams`, the BS's axis of both counts the Fourier beams of `radio.beamspace.codebook`.
+        The pilots may have any scale, phase and timing. `position_error_m` is the root mean square
+        error of the `positions`, by default 1% of the site's width.
+        """
+        settings = self.settings(served=True, output="paths")
+        local, order = self._local(positions), antenna_order or self.site.antenna_order
+        each = checked_pilots(
+            self.site, len(local), np.asarray(pilots), np.asarray(observed), beams, order
+        )
+        error_m = (
+            POSITION_ERROR * self.site_map.span.max()
+            if position_error_m is None
+            else position_error_m
+        )
+        if not 0 <= error_m < np.inf:
+            raise UserError(f"position_error_m is {error_m}, and must be 0 or more.")
+        rng, made = np.random.default_rng(whole("seed", seed, 0)), []
+        for first in range(0, len(local), USERS_PER_PASS):
+            some = local[first : first + USERS_PER_PASS].repeat(estimation.DRAWS, axis=0)
+            some[:, :2] += rng.normal(size=(len(some), 2)) * error_m / 2**0.5
+            draws = self.sample_local(some, None, settings, seed, first * estimation.DRAWS)
+            made += estimation.estimate_all(each[first : first + USERS_PER_PASS], draws)
+        channels = np.reshape(made, (-1, *self.site.channel_shape)).astype(np.complex64)
+        return to_order(self.site, channels, order)
+
+    def _local(
+        self, positions: ArrayLike, as_given: bool = False, doubted: bool = False
+    ) -> Float[np.ndarray, "n 3"]:
+        """If `doubted`, what looks like degrees is refused on a run without a map."""
         positions = as_positions("positions", positions)
-        if not as_given:
+        if self.site.projection:
+            positions = positions if as_given else self.in_metres(positions)
+        elif doubted and not as_given:
             require_metres(self.site_map, positions)
         return self.site_map.to_local(positions)
 
@@ -318,7 +386,8 @@ class SiteModel(Model[SiteFamily]):
 
         They are the rows of `jchgen sample --count`, from `first` on. After 2³² they begin again.
         """
-        size, settings = whole("batch_size", batch_size, 1), self.settings(steps, antenna_order)
+        size = whole("batch_size", batch_size, 1)
+        settings = self.settings(steps, antenna_order, served=True)
         seed, rows = whole("seed", seed, 0), itertools.count(whole("first", first, 0), size)
 
         def batch(row: int) -> tuple[Channels, Local]:

@@ -12,6 +12,7 @@ from jchgen.base.errors import UserError
 from jchgen.base.hashing import fingerprint
 from jchgen.data.arrays import open_arrays
 from jchgen.data.dataset import Columns, Dataset, concatenate, row_count, take
+from jchgen.data.geography import on_map
 from jchgen.data.narrowband import at_subcarrier, carrier_index, mid_band, narrowband
 from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Index
@@ -80,8 +81,8 @@ class SiteRun:
         return dataset if self.subcarrier is None else at_subcarrier(dataset, self.subcarrier)
 
     def sample(self, positions: Positions, **settings: Any) -> np.ndarray:
-        """The model's, as channels of `site` in our antenna order, at checked positions."""
-        settings |= {"antenna_order": OUR_ORDER, "as_given": True}
+        """Channels of `site` in our antenna order, for served users at checked positions."""
+        settings |= {"antenna_order": OUR_ORDER, "as_given": True, "served": True}
         if self.subcarrier is None:
             return self.model.sample(positions, **settings)
         settings["subcarriers_hz"] = np.take(
@@ -130,6 +131,7 @@ def load_runs(
 
 def checked_index(dataset: Dataset[Site], runs: Sequence[SiteRun], real: bool = True) -> Index:
     """Of a dataset that is of the runs' site, and at their scale."""
+    dataset = on_map(dataset, runs[0].site.projection)
     if runs[0].site.subcarriers_hz is None:
         dataset = narrowband(dataset, COMPARISON)
     index = Index(dataset)

@@ -13,6 +13,7 @@ from jchgen.base.devices import on_cpu
 from jchgen.base.errors import UserError
 from jchgen.base.hashing import fingerprint
 from jchgen.data.dataset import POSITION_BYTES, Columns, Timing
+from jchgen.data.geography import to_degrees
 from jchgen.data.outputs import Output, rows_per_shard
 from jchgen.radio.panels import OUR_ORDER, Site
 from jchgen.radio.subcarriers import describe_grid
@@ -39,7 +40,7 @@ def synthesise(
     `others` are of `SiteModel.settings`. Returns the antenna order.
     """
     order = out.antenna_order(antenna_order, model.site.antenna_order)
-    settings = model.settings(steps, order, **others)
+    settings = model.settings(steps, order, served=isinstance(positions, int), **others)
     site, extrapolated = _site_of(model, settings)
     if settings.output == "paths" and not out.is_file:
         raise UserError(f"--out {out.path}: paths go into an .npz or a .mat file.")
@@ -56,6 +57,8 @@ def synthesise(
         made = model.sample_local(local, draws, settings, seed, first, on_progress)
         columns = made._asdict() if settings.output == "paths" else {"channels": made}
         columns |= {"positions": where, "far": marks, "extrapolated": extrapolated(len(where))}
+        if site.projection and out.is_file:
+            columns["latitude"], columns["longitude"] = to_degrees(site.projection, where).T[:2]
         return {name: column for name, column in columns.items() if column is not None}
 
     row_bytes = (draws or 1) * (8 * math.prod(site.channel_shape) + POSITION_BYTES)
@@ -84,7 +87,7 @@ def synthesise_sequences(
     if not isinstance(tracks, int):
         frames = tracks.shape[1]
     assert frames
-    settings = model.settings(None, order, frames=frames, **others)
+    settings = model.settings(None, order, served=isinstance(tracks, int), frames=frames, **others)
     site, extrapolated = _site_of(model, settings)
     strayed: list[np.ndarray] = []
 
@@ -108,7 +111,9 @@ def synthesise_sequences(
         return {name: column for name, column in columns.items() if column is not None}
 
     # A sequence's panel is that of all its antennas, in our order.
-    panel = site.bs_panel if site.ue_panel.size == 1 and order == OUR_ORDER else None
+    panel = (
+        site.bs_panel if site.ue_panel.size == site.bs_count == 1 and order == OUR_ORDER else None
+    )
     timing = Timing(frame_period_s, panel, site.subcarriers_hz)
     row_bytes = frames * (8 * math.prod(site.channel_shape) + POSITION_BYTES)
     recorded = {

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from jchgen.base.errors import UserError
 from jchgen.data.arrays import READERS, open_arrays
 from jchgen.data.dataset import as_positions
+from jchgen.data.geography import in_metres
 from jchgen.importers.opening import read_positions
 from jchgen.inference.batching import whole
 
@@ -50,7 +51,9 @@ def straight(
     return starts[:, None] + times[:, None] * step[:, None]
 
 
-def read_tracks(path: Path, variable: str | None, frames: int | None) -> Tracks:
+def read_tracks(
+    path: Path, variable: str | None, frames: int | None, projection: str | None
+) -> Tracks:
     """An array [N, frames, 2 or 3]; or positions, point after point, with `frames` to a track."""
     arrays = open_arrays(path) if path.suffix.lower() in READERS.keys() - {".dat"} else {}
     names = [variable] if variable else ["tracks", "positions", *list(arrays) * (len(arrays) == 1)]
@@ -59,8 +62,8 @@ def read_tracks(path: Path, variable: str | None, frames: int | None) -> Tracks:
         tracks = as_tracks(str(array), array.whole())
         if frames not in (None, tracks.shape[1]):
             raise UserError(f"{array} has {tracks.shape[1]} frames. Leave out --frames.")
-        return tracks
-    points = read_positions(path, array.name if array else variable)
+        return in_metres(projection, tracks)
+    points = read_positions(path, array.name if array else variable, projection)
     if len(points) % (frames := frames or len(points)):
         raise UserError(f"{path} has {len(points):,} points, no multiple of --frames {frames}.")
     return as_tracks(str(path), points.reshape(-1, frames, points.shape[1]))

@@ -5,15 +5,17 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Bool
 
 from jchgen.base import devices
-from jchgen.base.console import note
+from jchgen.base.console import listed, note
 from jchgen.base.settings import as_json, checked
 from jchgen.data import built_in
 from jchgen.data.dataset import Columns, Dataset, row_count
 from jchgen.data.narrowband import narrowband
-from jchgen.data.npz import write_npz
+from jchgen.data.npz import read_arrays, write_npz
 from jchgen.data.pipeline import Index
+from jchgen.data.places import is_stray
 from jchgen.data.sketches import Users
 from jchgen.data.split import Split, split_by_position
 from jchgen.families import family_of
@@ -51,8 +53,9 @@ def train(config: SiteConfig, dataset: Dataset[Site] | None, run: Path) -> None:
     if not kind.wideband:
         dataset = narrowband(dataset, "This model")
     index = Index(dataset)
+    usable = _without_strays(index)
     split = split_by_position(
-        index.positions, index.usable, config.holdout, config.train_size, config.split_seed
+        index.positions, usable, config.holdout, config.train_size, config.split_seed
     )
     config.total_steps(len(split.train))  # refuses a config without a length
     data = {"site": as_json(dataset.info), "fingerprint": index.fingerprint}
@@ -60,15 +63,17 @@ def train(config: SiteConfig, dataset: Dataset[Site] | None, run: Path) -> None:
 
     def fill() -> None:
         nonlocal fitted
-        note(split.describe(index.usable))
+        note(split.describe(0 if kind.learns_outage else np.count_nonzero(~index.usable)))
         if not (run / MAP_FILE).exists():
             fitted = fit(config, index, split.train)
-            _store_split(run, index, split)
+            _store_split(run, index, usable, split)
             fitted.write(run)
 
     with run_folder.claim(run, config, data, fill):
         # A resumed run goes on with what it began with, and all processes with the leader's.
         family: SiteFamily = fitted or read_family(run, config.task)
+        if not fitted:
+            split = Split(**read_arrays(run / SPLIT_FILE, vars(split)))
         objective, feed, examples = family.objective(index, split.train)
         total_steps = config.total_steps(examples)
         rows = config.affordable_rows(total_steps, FEWEST_DRAWS * (family.steps or 1))
@@ -81,6 +86,17 @@ def train(config: SiteConfig, dataset: Dataset[Site] | None, run: Path) -> None:
         trainer.fit(objective, feed, config, total_steps, run, advice)
 
 
+def _without_strays(index: Index) -> Bool[np.ndarray, " n"]:
+    rows, usable = np.flatnonzero(index.usable), index.usable.copy()
+    if len(rows) and len(strays := rows[is_stray(index.positions[rows])]):
+        note(
+            f"Left out {len(strays):,} user(s) who stand alone far outside the site, as without a "
+            f"position fix: {listed('row', strays)}."
+        )
+        usable[strays] = False
+    return usable
+
+
 def _built_in_site(wideband: bool, run: Path) -> Dataset[Site]:
     """A run that has begun on its narrowband channels goes on with them."""
     if wideband and (run / CONFIG_FILE).exists():
@@ -88,10 +104,10 @@ def _built_in_site(wideband: bool, run: Path) -> Dataset[Site]:
     return loaded(built_in.wideband_site()) if wideband else built_in.narrowband_site()
 
 
-def _store_split(run: Path, index: Index, split: Split) -> None:
+def _store_split(run: Path, index: Index, usable: Bool[np.ndarray, " n"], split: Split) -> None:
     """Also copies of its parts, and of some rows that --train-size left out."""
     most = max(COPY_BYTES // min(index.row_bytes, LARGE_ROW_BYTES), 1)
-    unused = np.setdiff1d(np.flatnonzero(index.usable), np.concatenate([*vars(split).values()]))
+    unused = np.setdiff1d(np.flatnonzero(usable), np.concatenate([*vars(split).values()]))
     unused = np.random.default_rng(0).permutation(unused)[:MOST_UNUSED_ROWS]
     parts = {UNUSED_FILE: unused} if len(unused) else {}
     for name, rows in (parts | {TEST_FILE: split.test, TRAIN_FILE: split.train}).items():
@@ -107,6 +123,8 @@ def _scores(
     family: SiteFamily, samples: Columns, draws: int, variables: Variables
 ) -> dict[str, float]:
     model = SiteModel.of(family, variables)
-    generated = model.sample(samples["positions"], draws=draws, antenna_order=OUR_ORDER)
+    generated = model.sample(
+        samples["positions"], draws=draws, served=True, as_given=True, antenna_order=OUR_ORDER
+    )
     scores = metrics.summarise(metrics.per_channel(family.site, samples["channels"], generated))
     return {name: scores[name] for name in ("cosine", "energy", "rank_w1")}

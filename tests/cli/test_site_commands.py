@@ -68,6 +68,7 @@ def test_positions_off_the_site_are_counted(jchgen_command, site_run, capsys):
     assert np.load("out.npz")["far"].tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_evaluate_scores_the_channels_that_sample_gives(
     jchgen_command, site, site_run, make_samples
 ):

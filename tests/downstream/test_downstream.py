@@ -101,6 +101,7 @@ def means(contest, key):
     return metrics, {arm["name"]: arm["scores"][contest][key]["mean"] for arm in metrics["arms"]}
 
 
+@pytest.mark.slow
 def test_alignment_learns_stays_below_its_bound_and_resumes(
     jchgen_command, scarce_run, monkeypatch
 ):
@@ -141,6 +142,7 @@ def test_compression_gains_from_more_data(jchgen_command, refusal, scarce_run):
     assert "--overwrite" in refusal(*command)
 
 
+@pytest.mark.slow
 def test_compression_scores_the_runs_own_split(jchgen_command, scarce_run):
     flags = "--total", 12, "--seeds", 2, "--steps", 1, "--batch-size", 2
     jchgen_command("downstream", "compression", scarce_run, "--out", "out", *flags)

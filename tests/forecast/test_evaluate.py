@@ -47,6 +47,7 @@ def test_a_fast_channel_is_raw_only_if_its_file_says_so(recorded):
     assert result.recorded == bool(recorded)
 
 
+@pytest.mark.slow
 def test_a_still_receiver_is_scored_up_to_each_frames_phase_and_timing(jchgen_command):
     rng = np.random.default_rng(0)
     phase, timing = rng.uniform(-0.5, 0.5, (2, 2, 40, 1, 1))

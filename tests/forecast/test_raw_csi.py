@@ -121,6 +121,7 @@ def test_a_receiver_without_a_common_phase_goes_on_from_its_last_frame(guess, cd
     assert nmse_db(made[:, 0], history[:, -1]) < -8
 
 
+@pytest.mark.slow
 def test_a_still_raw_receiver_is_averaged_and_its_draws_have_its_noise(pretrained, cdl):
     still = np.repeat(cdl[1][:6, :1], 40, axis=1)
     rng = np.random.default_rng(2)

@@ -86,7 +86,7 @@ def test_map_coordinates_keep_their_millimetres(tmp_path):
     [
         ("", "no columns headed x and y"),
         ("x,y\n", "no positions"),
-        ("lat,lon\n48.1,11.5\n", "latitude and longitude.*metres"),
+        ("lat,lon\n48.1,11.5\n", "latitude and longitude.*a map"),
         ("x (deg),y (deg)\n1,2\n", "metres"),
         ("X,Y\n11.571,48.137\n11.572,48.139\n11.575,48.138\n", "latitude and longitude"),
         ("x;y\n1,5;1.234\n", "line 2: the mark in '1.234'"),

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -13,11 +14,16 @@ from hypothesis import strategies as st
 from scipy.io import loadmat, savemat
 
 import jchgen
+from jchgen.data.dataset import has_signal, take
 from jchgen.importers.opening import read_positions
 from jchgen.radio.steering import direct_path
 
 PAGES = sorted((Path(__file__).parents[2] / "docs/sources").glob("*.md"))
 PANELS = "--bs-panel 4 8 --ue-panel 2 2"
+
+
+def served(dataset):
+    return replace(dataset, blocks=[take(block, has_signal(block)) for block in dataset.blocks])
 
 
 def assert_direct_paths(dataset, bs_position):
@@ -34,7 +40,7 @@ def test_the_manuals_commands(page, files, tools, jchgen_command):
     assert commands
     for command in map(shlex.split, commands):
         jchgen_command(*command)
-        dataset = jchgen.read(command[command.index("--out") + 1])
+        dataset = served(jchgen.read(command[command.index("--out") + 1]))
         np.testing.assert_array_equal(dataset.arrays()["positions"], tools.positions)
         assert_direct_paths(dataset, tools.bs_position)
 
@@ -57,8 +63,9 @@ def test_arrays_that_deepmimo_makes(tools, tmp_path):
     flags = {"format": "deepmimo", "bs_panel": (4, 8), "ue_panel": (2, 3)}
     jchgen.save(jchgen.read(tmp_path / "city.npz", **flags), tmp_path / "city")
     dataset = jchgen.read(tmp_path / "city")
-    assert dataset.arrays()["los"].tolist() == [True] * 39
-    assert_direct_paths(dataset, dataset.info.bs_position)
+    assert dataset.arrays()["los"].tolist() == [user != 7 for user in range(40)]
+    assert len(served(dataset).arrays()["channels"]) == 39
+    assert_direct_paths(served(dataset), dataset.info.bs_position)
 
 
 panels = st.tuples(st.integers(1, 5), st.integers(1, 7), st.integers(1, 2))

@@ -82,6 +82,7 @@ def test_eight_devices_sample_like_one(command, jchgen_command, fast_run):
     assert (abs(ours - theirs).max(axis=(1, 2)) > 1e-4 * abs(theirs).max()).sum() <= 2
 
 
+@pytest.mark.slow
 def test_three_devices_sample_like_one(command, jchgen_command, site_run):
     sample = "sample", site_run, "--count", 100, "--out"
     command(*sample, "three.npz", JAX_NUM_CPU_DEVICES=3)
@@ -89,6 +90,7 @@ def test_three_devices_sample_like_one(command, jchgen_command, site_run):
     command.assert_same_data("three.npz", "one.npz", 1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_take_the_steps_of_one(command, pair, jchgen_command, site_file):
     train = "train", *command.SMALL_MODEL, "--data", site_file, "--steps", 3, "--workdir"
     said = [command.finish(process) for process in pair(*train, "two")]

@@ -113,7 +113,7 @@ def test_a_loss_that_turns_nan_keeps_the_last_good_checkpoint(command, train):
     said = command(*train, "run", *unstable, "--checkpoint-seconds", 0, status=2)
     assert "Training diverged" in said
     assert "is kept" in said
-    weights = jchgen.load("run")._weights["params"]["input"]["kernel"]
+    weights = jchgen.load("run").variables["params"]["input"]["kernel"]
     assert np.isfinite(weights).all()
 
 

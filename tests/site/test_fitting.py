@@ -37,7 +37,7 @@ def test_the_map_has_all_training_users_though_the_copy_has_few(
 def test_the_map_is_fitted_without_holding_the_channels():
     site, rng = Site(Panel(16, 16), Panel(4, 4)), np.random.default_rng(0)
     blocks = (
-        {"channels": np.ones((32, 16, 256), np.complex64), "positions": rng.random((32, 2))}
+        {"channels": np.ones((32, 16, 256), np.complex64), "positions": 99 * rng.random((32, 2))}
         for _ in range(128)
     )
     tracemalloc.start()

@@ -33,6 +33,7 @@ def report(folder="out"):
     return json.loads(Path(folder, "metrics.json").read_text())
 
 
+@pytest.mark.slow
 def test_evaluate_scores_draws_the_best_guess_and_tracks(jchgen_command, twin_run, walks):
     jchgen_command("evaluate", twin_run, "--data", "walks.npz", "--draws", 4, "--out", "out")
     ours, copying = report()["runs"][str(twin_run)]["all"], report()["baselines"]
@@ -57,6 +58,7 @@ def test_data_on_other_subcarriers_is_compared_at_one(jchgen_command, refusal, t
     assert "log_delay_spread_w1" not in scores
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("walks")
 def test_arms_hold_angle_delay_csi_or_the_carriers_channels(twin_run, monkeypatch, capsys):
     monkeypatch.setattr("jchgen.downstream.arms.CHUNK_VALUES", 8 * 4 * 8 * 24)

@@ -99,6 +99,7 @@ def test_a_released_run_is_known_to_be_finished_or_not(name):
         assert unrecorded_length(RELEASED / name) == checkpoints.steps()[0]
 
 
+@pytest.mark.slow
 def test_every_command_and_the_report_name_an_unfinished_run(jchgen_command, capsys):
     run = RELEASED / "format3/site_fast"
     jchgen_command("sample", run, "--count", 1, "--out", "out.npz")

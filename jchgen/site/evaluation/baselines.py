@@ -5,7 +5,7 @@ from jaxtyping import Complex, Float, Integer
 
 from jchgen.data.dataset import Columns, with_height
 from jchgen.data.narrowband import mid_band
-from jchgen.data.split import SAME_PLACE_M
+from jchgen.data.places import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
 from jchgen.site.neighbours import NeighbourSearch

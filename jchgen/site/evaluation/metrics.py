@@ -13,10 +13,19 @@ from jchgen.radio.panels import Site
 from jchgen.site.evaluation import delays
 
 CHUNK_VALUES = 2**21
+# Capacity is at this mean SNR of a UE antenna, with equal power on the BS's antennas.
+CAPACITY_SNR = 100
 PERCENTILES = (5, 25, 50, 75, 95)
 WITH_PERCENTILES = ("cosine", "beam_distance", "beam_distance_wrapped")
 DISTRIBUTIONS = ("rank", "log_delay_spread")
-MEANS = (*WITH_PERCENTILES, "match", "best_guess_match", "gain_error_db", "gain_coverage")
+MEANS = (
+    *WITH_PERCENTILES,
+    "match",
+    "best_guess_match",
+    "gain_error_db",
+    "gain_bias_db",
+    "gain_coverage",
+)
 
 
 def beam_profile(
@@ -30,8 +39,13 @@ def beam_profile(
 
 def effective_rank(channels: Complex[np.ndarray, "*batch ue bs"]) -> Float[np.ndarray, "*batch"]:
     """Eq. 20 and 21."""
+    return np.exp(entr(_modes(channels)).sum(axis=-1))
+
+
+def _modes(channels: Complex[np.ndarray, "*batch ue bs"]) -> Float[np.ndarray, "*batch modes"]:
+    """Their shares of the power."""
     modes = np.linalg.svd(channels.astype(np.complex128), compute_uv=False) ** 2
-    return np.exp(entr(modes / modes.sum(axis=-1, keepdims=True)).sum(axis=-1))
+    return modes / modes.sum(axis=-1, keepdims=True)
 
 
 def per_channel(
@@ -58,6 +72,9 @@ def per_channel(
         "beam_distance": np.linalg.norm(gap, axis=-1),  # eq. 17
         "beam_distance_wrapped": np.linalg.norm(np.minimum(gap, grid - gap), axis=-1),
         "gain_error_db": abs(excess_db),
+        "gain_bias_db": excess_db,
+        "capacity": drawn["capacity"],
+        "true_capacity": true["capacity"],
     }
     for name in drawn.keys() & set(DISTRIBUTIONS):
         scores |= {f"true_{name}": true[name][:, 0], name: drawn[name]}
@@ -95,7 +112,11 @@ def traits(site: Site, channels: Complex[np.ndarray, "n ue bs *subcarriers"]) ->
 def _traits(site: Site, channels: Complex[np.ndarray, "n draws ue bs *subcarriers"]) -> Columns:
     """Draws are compared by their `pattern`, which has unit length."""
     one = mid_band(site, channels)
-    common = {"gain_db": gain_db(channels, kept_axes=2), "rank": effective_rank(one)}
+    common = {
+        "gain_db": gain_db(channels, kept_axes=2),
+        "rank": np.exp(entr(modes := _modes(one)).sum(axis=-1)),
+        "capacity": np.log2(1 + CAPACITY_SNR * one.shape[-2] * modes).sum(axis=-1),
+    }
     if not delays.has_delays(site):
         return common | dict.fromkeys(("profile", "pattern"), beam_profile(site, one))
     power = delays.beam_delay_power(site, channels)
@@ -113,6 +134,7 @@ def summarise(scores: Columns) -> dict[str, float]:
     for name in filter(scores.__contains__, DISTRIBUTIONS):
         true, drawn = scores[f"true_{name}"], scores[name].ravel()
         summary[f"{name}_w1"] = scipy.stats.wasserstein_distance(true, drawn)
+    summary["capacity_ratio"] = scores["capacity"].mean() / scores["true_capacity"].mean()
     if "spread" in scores:
         # A proper score: unlike the cosine, it gains nothing from too little variety.
         error, spread = scores["error"].mean(), scores["spread"].mean()

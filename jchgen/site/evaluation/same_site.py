@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Columns, gain_db, row_count, take, with_height
-from jchgen.data.split import SAME_PLACE_M
+from jchgen.data.places import SAME_PLACE_M
 from jchgen.radio.panels import Site
 from jchgen.radio.steering import direct_path, is_dominated
 from jchgen.radio.subcarriers import describe_grid
@@ -35,9 +35,17 @@ def require_same_settings(name: str, site: Site, run: str, trained: Site) -> Non
     """Of what both state."""
     slacks = {"bs_position": 0.5, "carrier_hz": 1e-6 * (site.carrier_hz or 0)}  # for float32
     turn = abs(trained.in_bs_axes(np.eye(3)) - site.in_bs_axes(np.eye(3))).max()
-    for key in ("bs_panel", "ue_panel", "bs_position", "carrier_hz", "bs_orientation_deg"):
+    for key in (
+        "bs_panel",
+        "ue_panel",
+        "bs_position",
+        "carrier_hz",
+        "bs_orientation_deg",
+        "bs_count",
+        "projection",
+    ):
         ours, theirs = getattr(trained, key), getattr(site, key)
-        unstated = getattr(Site, key, None) in (ours, theirs)
+        unstated = key != "bs_count" and getattr(Site, key, None) in (ours, theirs)
         close = key == "bs_orientation_deg" and turn < np.deg2rad(1)
         if ours == theirs or unstated or close:
             continue

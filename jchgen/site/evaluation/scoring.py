@@ -15,6 +15,7 @@ from jchgen.data.dataset import Columns, Dataset, concatenate, cut, row_count, t
 from jchgen.data.narrowband import mid_band
 from jchgen.data.pipeline import Index
 from jchgen.data.split import Rows
+from jchgen.radio.noise import noise_shares, with_noise
 from jchgen.radio.panels import OUR_ORDER, Site
 from jchgen.site.evaluation import delays, metrics, novelty, tracks
 from jchgen.site.evaluation.baselines import Neighbours
@@ -94,6 +95,9 @@ def evaluate(
             "position or the content of a training sample. Give other users with --data."
         )
     test, walks = _test_users(index, rows)
+    if (noise := noise_shares(data.info, test["channels"])).any():
+        note("The test users have noise. Each draw gets as much as its user before it is scored.")
+        test["noise"] = noise
     for run in runs:
         if (copied := row_count(run.samples)) < len(run.train_positions):
             note(f"The baselines copy from the {copied:,} training users that {run.name} keeps.")
@@ -143,7 +147,7 @@ def _of_run(run: SiteRun, steps: int | None, seed: int) -> Source:
 
     if not run.model.is_twin:
         return Source(generate, generate)
-    best_guess = partial(run.model.best_guess, antenna_order=OUR_ORDER, as_given=True)
+    best_guess = partial(run.model.best_guess, served=True, antenna_order=OUR_ORDER, as_given=True)
     consistent = partial(generate, consistent=True)
     return Source(generate, consistent, best_guess if delays.has_delays(run.site) else None)
 
@@ -235,6 +239,8 @@ class _Scorer:
         """Its scores, and one subcarrier of each position's first draw."""
         site, truth = self._site, chunk["channels"]
         generated = source.generate(chunk["positions"], self._draws, first)
+        if "noise" in chunk:
+            generated = with_noise(generated, chunk["noise"], np.random.default_rng(first))
         generated = metrics.as_measured(site, truth, generated)
         scores, one = metrics.per_channel(site, truth, generated), mid_band(site, generated)
         scores["diversity"] = novelty.diversity(one)

@@ -1,7 +1,8 @@
 """The twin as a family of site models."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, get_type_hints
@@ -13,28 +14,36 @@ from jaxtyping import Array, Float, Key, PRNGKeyArray
 
 from jchgen.base.console import note
 from jchgen.data.arrays import open_arrays
+from jchgen.data.dataset import gain_db
 from jchgen.data.narrowband import mid_band
 from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Feed, Index, NoFeed
 from jchgen.data.split import Rows
 from jchgen.inference.batching import full_batch, in_batches, window
 from jchgen.radio.antenna_order import to_order
+from jchgen.radio.noise import pooled_snapshots, without_noise
 from jchgen.radio.panels import OUR_ORDER
 from jchgen.radio.paths import Paths, response
 from jchgen.site.family import Channels, Local, Settings, SiteFamily
 from jchgen.site.twin import gain, narrowband, world
 from jchgen.site.twin.atlas import Users
 from jchgen.site.twin.config import TwinConfig
+from jchgen.site.twin.findings import describe_levels
 from jchgen.site.twin.gain import Gain
+from jchgen.site.twin.geometry import Geometry
+from jchgen.site.twin.habits import Habits, best_habits, has_uneven_antennas
 from jchgen.site.twin.narrowband import Atlas
+from jchgen.site.twin.outage import Outage
 from jchgen.site.twin.wideband import WidebandAtlas
 from jchgen.training.run_folder import write_arrays
 from jchgen.training.step import Objective, Variables
 
-ATLAS_FILE = "atlas.npz"
+ATLAS_FILE, OUTAGE_FILE = "atlas.npz", "outage.npz"
 MOST_USERS = 2**17
 ATLAS_BYTES = 2**30
 MOST_EXAMPLES, EXAMPLE_DRAWS = 1024, 8
+# Sources that give the carrier's phase for this share of the power need no trial.
+SURE_SOURCES = 0.2
 
 
 class Weights(NamedTuple):
@@ -43,13 +52,18 @@ class Weights(NamedTuple):
     """Empty for a wideband site."""
     atlas: Atlas | WidebandAtlas
     places: world.Places
+    outage: Outage | None
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class TwinFamily(SiteFamily):
-    wideband = is_twin = True
+    wideband = is_twin = learns_outage = True
 
     config: TwinConfig
     tables: Atlas | WidebandAtlas
+    outage: Outage | None = None
+    clarity: Float[np.ndarray, " users"] | None = None
+    """See `world.Places`."""
 
     @classmethod
     def fit(cls, config: TwinConfig, index: Index, rows: Rows) -> Self:
@@ -59,32 +73,93 @@ class TwinFamily(SiteFamily):
         )
         if len(rows) > most:
             note(f"The model keeps the paths of a random {most:,} of {len(rows):,} samples.")
-        site, origin, samples = family.site, family.site_map.origin, index.load(rows[:most])
-        places, channels = family.site_map.to_local(samples["positions"]), samples["channels"]
-        bs_place = None if site.bs_position is None else np.array(site.bs_position) - origin
+        site, site_map, samples = family.site, family.site_map, index.load(rows[:most])
+        places, channels = site_map.to_local(samples["positions"]), samples["channels"]
+        geometry = Geometry(places, site_map.anchors(places), site_map.origin)
+        family = replace(family, outage=Outage.fit(site_map, index, rows))
+        place = np.unique(geometry.anchors, axis=0, return_inverse=True)[1]
+        channels = pooled_snapshots(site, channels, place)
+        tables: Atlas | WidebandAtlas
         if site.subcarriers_hz and channels.any(axis=(0, 1, 2)).sum() > 1:
-            return replace(
-                family, tables=WidebandAtlas.fit(site, bs_place, places, channels, config.paths)
-            )
-        channels = mid_band(site, channels)
-        atlas = Atlas.fit(
-            site.narrowband, bs_place, places, channels, config.paths, config.neighbours
+            tables, noise = WidebandAtlas.fit(site, geometry, channels, config.paths)
+        else:
+            one, noise = without_noise(site.narrowband, mid_band(site, channels))
+            tables = Atlas.fit(site.narrowband, geometry, one, config.paths, config.neighbours)
+        noisy = describe_levels(noise, gain_db(channels))
+        family = replace(family, tables=tables, clarity=np.float32(1 - noise) if noisy else None)
+        if isinstance(tables, WidebandAtlas) and (
+            tables.phase_share < SURE_SOURCES or has_uneven_antennas(site, channels)
+        ):
+            return family._with_best_habits(tables, channels)
+        return family
+
+    def _with_best_habits(self, atlas: WidebandAtlas, channels: np.ndarray) -> Self:
+        weights, tones = (
+            jax.device_put(self._with_atlas({}, {})),
+            np.array(self.site.subcarriers_hz),
         )
-        return replace(family, tables=atlas)
+
+        @jax.jit
+        def draw(weights: Weights, start: int, local: Local) -> Channels:
+            return response(self._from_others(weights, start, local)[0], self.site.panels, tones)
+
+        def from_others(habits: Habits, users: Rows) -> np.ndarray:
+            tried = weights._replace(atlas=weights.atlas._replace(habits=habits))
+            return self._in_batches(partial(draw, tried), atlas.place[users])
+
+        habits = best_habits(self.site, channels, from_others)
+        if not habits.follows:
+            note(
+                "Paths cannot be moved one by one here, as on an array that is not calibrated. "
+                "A draw keeps a neighbour's paths together, with one Doppler shift."
+            )
+        return replace(self, tables=atlas._replace(habits=habits))
+
+    def _from_others(self, weights: Weights, start: int, local: Local) -> tuple[Paths, Any, Gain]:
+        worlds = jax.random.split(jax.random.key(start), len(local))
+        return self._draw(weights, worlds, local, exact=True, skip=1)
+
+    def _in_batches(self, draw: Callable[[int, Any], Any], local: np.ndarray) -> Any:
+        most = full_batch(self.values_per_row(Settings(None, OUR_ORDER, consistent=True)))
+        return in_batches(
+            lambda start, size: draw(start, window(local, start, size)), len(local), min(most, 256)
+        )
 
     def write(self, run: Path) -> None:
         arrays = jax.tree.leaves_with_path(self.tables)
-        write_arrays(run / ATLAS_FILE, {_name(path): x for path, x in arrays})
+        noisy = {} if self.clarity is None else {"clarity": self.clarity}
+        write_arrays(run / ATLAS_FILE, {_name(path): x for path, x in arrays} | noisy)
+        if self.outage:
+            write_arrays(run / OUTAGE_FILE, self.outage._asdict())
         super().write(run)
 
     @classmethod
     def read(cls, config: TwinConfig, data: dict[str, Any], run: Path) -> Self:
-        kind = WidebandAtlas if "measured_hz" in open_arrays(run / ATLAS_FILE) else Atlas
+        stored = open_arrays(run / ATLAS_FILE)
+        kind = WidebandAtlas if "measured_hz" in stored else Atlas
         paths, layout = jax.tree.flatten_with_path(_layout(kind))
         arrays = read_arrays(run / ATLAS_FILE, [_name(path) for path, _ in paths])
-        return replace(
-            super().read(config, data, run), tables=jax.tree.unflatten(layout, arrays.values())
-        )
+        family = super().read(config, data, run)
+        if "clarity" in stored:
+            family = replace(family, clarity=stored["clarity"].whole())
+        if (run / OUTAGE_FILE).exists():
+            family = replace(
+                family, outage=Outage(**read_arrays(run / OUTAGE_FILE, Outage._fields))
+            )
+        return replace(family, tables=jax.tree.unflatten(layout, arrays.values()))
+
+    @property
+    def fitted(self) -> Any:
+        return super().fitted, self.outage, self.clarity
+
+    @property
+    def has_outage(self) -> bool:
+        return self.outage is not None
+
+    @property
+    def _bs_place(self) -> Float[np.ndarray, " 3"] | None:
+        position = self.site.bs_position
+        return None if position is None else np.array(position) - self.site_map.origin
 
     @classmethod
     def unused(cls, config: Any, info: Any) -> dict[str, str]:
@@ -106,6 +181,8 @@ class TwinFamily(SiteFamily):
         values = super().values_per_row(settings)
         if settings.consistent or settings.frames or self.measured_hz is not None:
             values = max(values, len(self.site_map.places), 2**12)  # for the exact search
+        if self.outage and not settings.served:
+            values = max(values, len(self.outage.places))
         return values * (16 if settings.output == "best guess" and self.measured_hz is None else 1)
 
     def initialise(self, key: PRNGKeyArray) -> Variables:
@@ -120,17 +197,8 @@ class TwinFamily(SiteFamily):
         users = self._users
         chosen = np.random.default_rng(0).permutation(len(users.place))[:MOST_EXAMPLES]
         local = users.place[chosen].repeat(EXAMPLE_DRAWS, axis=0)
-
-        @jax.jit
-        def from_others(weights: Weights, start: int, local: Local) -> Gain:
-            worlds = jax.random.split(jax.random.key(start), len(local))
-            return self._draw(weights, worlds, local, exact=True, skip=1)[2]
-
-        drawn = in_batches(
-            lambda start, size: from_others(weights, start, window(local, start, size)),
-            len(local),
-            min(full_batch(self.values_per_row(Settings(None, OUR_ORDER, consistent=True))), 256),
-        )
+        gains = jax.jit(lambda *given: self._from_others(*given)[2])
+        drawn = self._in_batches(partial(gains, weights), local)
         drawn = jax.tree.map(lambda x: x.reshape(-1, EXAMPLE_DRAWS), drawn)
         loss = partial(gain.loss, drawn, users.gain_db[chosen])
         return Objective(self.initialise, loss), NoFeed(self.config.batch_size), len(chosen)
@@ -140,7 +208,8 @@ class TwinFamily(SiteFamily):
         return self._with_atlas(variables["params"], network)
 
     def _with_atlas(self, gain: dict[str, Any], network: Variables) -> Weights:
-        return Weights(gain, network, self.tables, world.Places.of(self._users.place))
+        places = world.Places.of(self.site_map.anchors(self._users.place), self.clarity)
+        return Weights(gain, network, self.tables, places, self.outage)
 
     @property
     def _users(self) -> Users | WidebandAtlas:
@@ -156,12 +225,16 @@ class TwinFamily(SiteFamily):
     ) -> Any:
         """Channels or `Paths`. Each key is a world."""
         if settings.output == "best guess":
-            paths, channels, gain_db = self._best_guess(weights, local)
+            paths, channels, level_db = self._best_guess(weights, local)
         else:
             exact = settings.consistent or settings.frames is not None
             paths, channels, gain = self._draw(weights, keys, local, exact)
-            gain_db = gain.drawn_db(weights.gain)
-        scale = 10 ** (gain_db[:, None, None] / 20)
+            level_db = gain.drawn_db(weights.gain)
+        scale = 10 ** (level_db[:, None, None] / 20)
+        if weights.outage and not settings.served:
+            worlds = None if settings.output == "best guess" else keys
+            served = weights.outage.serves(worlds, self.site_map.apart(local), self._bs_place)
+            scale *= served[:, None, None]
         site = replace(
             self.site, subcarriers_hz=settings.subcarriers_hz or self.site.subcarriers_hz
         )
@@ -181,12 +254,15 @@ class TwinFamily(SiteFamily):
     def _best_guess(
         self, weights: Weights, local: Local
     ) -> tuple[Paths | None, Channels | None, Float[Array, " batch"]]:
+        site, apart = self.site, self.site_map.apart
         if isinstance(atlas := weights.atlas, Atlas):
-            return None, *atlas.best_guess(self.site.narrowband, weights.network, local)
+            return None, *atlas.best_guess(
+                site.narrowband, weights.network, weights.places, local, apart
+            )
         worlds = jnp.broadcast_to(jax.random.key(0), len(local))
-        near = world.near(weights.places, worlds, local, self.config.neighbours, 0)
-        paths, gain_db = atlas.best_guess(self.site, near, local)
-        return paths, None, gain_db
+        near = world.near(weights.places, worlds, apart(local), self.config.neighbours, 0)
+        paths, level_db = atlas.best_guess(site, near, local, apart)
+        return paths, None, level_db
 
     def _draw(
         self,
@@ -197,13 +273,15 @@ class TwinFamily(SiteFamily):
         skip: int = 0,
     ) -> tuple[Paths, Channels | None, Gain]:
         """At unit mean power. A narrowband channel has a rest besides its paths."""
-        site, atlas = self.site, weights.atlas
+        site, atlas, apart = self.site, weights.atlas, self.site_map.apart
         if isinstance(atlas, Atlas) and not exact:
-            return atlas.draw_alone(site.narrowband, weights.network, worlds, local)
-        near = world.near(weights.places, worlds, local, self.config.neighbours, skip)
+            return atlas.draw_alone(
+                site.narrowband, weights.network, weights.places, worlds, local, apart
+            )
+        near = world.near(weights.places, worlds, apart(local), self.config.neighbours, skip)
         if isinstance(atlas, Atlas):
-            return atlas.draw(site.narrowband, weights.network, near, local)
-        paths, gain = atlas.draw(site, near, local)
+            return atlas.draw(site.narrowband, weights.network, near, local, apart)
+        paths, gain = atlas.draw(site, near, local, apart)
         return paths, None, gain
 
 

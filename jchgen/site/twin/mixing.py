@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from jchgen.data.split import SAME_PLACE_M
+from jchgen.data.places import SAME_PLACE_M
 from jchgen.radio.extraction import apertures, from_pairs
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths, response
+from jchgen.site.site_map import Apart
 from jchgen.site.twin.atlas import Users
 from jchgen.site.twin.features import AMPLITUDE, BELONGS, NeighbourFeatures, PathFeatures, stacked
 from jchgen.site.twin.image_sources import ImageSources, frequencies_from
@@ -45,13 +46,14 @@ def view(
     place: Float[Array, "batch 3"],
     near: Users,
     presence: Array | float = 1.0,
+    apart: Apart = lambda offset: offset,
 ) -> View:
     """Weigh the users `near` each `place`, as [batch, neighbours], and carry their gains to it."""
     offset, origins = place[:, None] - near.place, jnp.asarray(sources.places)
-    distance = _length(offset) + SAME_PLACE_M
+    distance = _length(apart(offset)) + SAME_PLACE_M
     softened = distance + 0.3 * distance.mean(axis=1, keepdims=True)
     spacing = jax.lax.rsqrt(jnp.mean(softened**-2, axis=1, keepdims=True))
-    step, reach = offset / spacing[..., None], distance / spacing
+    step, reach = apart(offset) / spacing[..., None], distance / spacing
     from_source = near.place - origins[near.source[..., 0]]
     rays = from_source, near.place - origins[None, :1]
     features = stacked(_neighbour_features(near, step, reach, spacing, *rays, presence))
@@ -128,6 +130,12 @@ class Changes(NamedTuple):
     fading: Float[Array, "batch paths"]
     scramble: Float[Array, "batch paths"]
     """The share of a full turn over which the phase is drawn."""
+
+    def scaled(self, share: Float[Array, "batch 1"]) -> "Changes":
+        """All but the move along the source."""
+        return Changes(
+            self.frequencies, self.blur * share[..., None], *(x * share for x in self[2:])
+        )
 
 
 def changes(

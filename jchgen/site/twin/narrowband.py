@@ -17,11 +17,13 @@ from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths
 from jchgen.site.family import Channels, Local
 from jchgen.site.neighbours import Lookup
+from jchgen.site.site_map import Apart
 from jchgen.site.twin import mixing, world
 from jchgen.site.twin.atlas import Users, survey
 from jchgen.site.twin.config import PathNet
 from jchgen.site.twin.features import BELONGS, UE_WEIGHTS
 from jchgen.site.twin.gain import Gain, pooled
+from jchgen.site.twin.geometry import Geometry
 from jchgen.site.twin.image_sources import ImageSources
 from jchgen.site.twin.rays import Source, dot, ray_at
 from jchgen.training.step import Variables
@@ -44,36 +46,55 @@ class Atlas(NamedTuple):
     def fit(
         cls,
         site: Site,
-        bs_place: Float[np.ndarray, " 3"] | None,
-        places: Float[np.ndarray, "n 3"],
+        geometry: Geometry,
         channels: Complex[np.ndarray, "n ue bs"],
         paths: int | None,
         neighbours: int,
     ) -> "Atlas":
-        users, sources = survey(site, bs_place, places, channels, paths or PATHS)
-        return cls(users, sources, Lookup.fit(places, neighbours))
+        users, sources = survey(
+            site,
+            geometry.bs_place(site),
+            geometry.places,
+            channels,
+            paths or PATHS * min(site.bs_count, 4),
+        )
+        return cls(users, sources, Lookup.fit(geometry.anchors, neighbours))
 
     def draw_alone(
-        self, site: Site, network: Variables, keys: Key[Array, " batch"], local: Local
+        self,
+        site: Site,
+        network: Variables,
+        places: world.Places,
+        keys: Key[Array, " batch"],
+        local: Local,
+        apart: Apart,
+        calm: bool = False,
     ) -> tuple[Paths, Channels, Gain]:
-        """At unit mean power. A world of one position needs no borders and no exact neighbours."""
+        """At unit mean power. A world of one position needs no borders and no exact neighbours.
+
+        If `calm`, a user's paths change ever less as the position nears that user.
+        """
         shape = (self.users.source.shape[1] + 1, mixing.NOISE_PER_PATH)
         noise = jax.vmap(partial(jax.random.uniform, shape=shape, minval=-1))(keys)
-        rows = self.lookup.near(local)
-        view = self._view(network, rows, local, 1.0)
+        rows = self.lookup.near(apart(local))
+        if len(places.places) < len(places.rows):
+            rows = places.user_at(places.of_user[rows], (noise[:, -1, 3:4] + 1) / 2.00001)
+        view = self._view(network, rows, local, apart, places.weights(rows))
         passed = jnp.cumsum(jnp.exp(view.log_weights), axis=1)[:, :-1] < (noise[:, -1, :1] + 1) / 2
         chosen = jnp.arange(len(local)), passed.sum(axis=1)
         user, changes = self._changed(site, network, view, rows, chosen, local)
+        if calm:
+            changes = changes.scaled(world.remoteness(view.distance)[:, None])
         paths, channels = mixing.waves(
             site, user, changes, noise[:, :-1], np.pi * noise[:, -1, 1:2]
         )
         return _finished(paths, channels, view, view.gain_db[chosen], world.normal(noise[:, -1, 2]))
 
     def draw(
-        self, site: Site, network: Variables, near: world.Near, local: Local
+        self, site: Site, network: Variables, near: world.Near, local: Local, apart: Apart
     ) -> tuple[Paths, Channels, Gain]:
         """The same in worlds that other positions share, and so continuous in `local`."""
-        view = self._view(network, near.rows, local, near.presence)
+        view = self._view(network, near.rows, local, apart, near.presence)
         scores = jnp.pad(view.log_weights + near.luck, ((0, 0), (0, 1)), constant_values=-1e9)
         top, which = world.largest(scores, min(BLENDED + 1, scores.shape[1]))
         lead = (
@@ -102,11 +123,13 @@ class Atlas(NamedTuple):
         return _finished(paths, blend(channels), view, blend(view.gain_db[chosen]), shadowing)
 
     def best_guess(
-        self, site: Site, network: Variables, local: Local
+        self, site: Site, network: Variables, places: world.Places, local: Local, apart: Apart
     ) -> tuple[Channels, Float[Array, " batch"]]:
         """The principal eigenvector of some draws, at unit mean power, and its gain."""
         keys = jnp.tile(jax.random.split(jax.random.key(0), GUESS_DRAWS), len(local))
-        _, draws, gain = self.draw_alone(site, network, keys, local.repeat(GUESS_DRAWS, axis=0))
+        _, draws, gain = self.draw_alone(
+            site, network, places, keys, local.repeat(GUESS_DRAWS, axis=0), apart, calm=True
+        )
         draws = draws.reshape(len(local), GUESS_DRAWS, *site.channel_shape)
 
         def improve(_: int, guess: Channels) -> Channels:
@@ -118,14 +141,19 @@ class Atlas(NamedTuple):
         return guess, gain.common_db[::GUESS_DRAWS]
 
     def _view(
-        self, network: Variables, rows: Int[Array, "batch neighbours"], local: Local, presence: Any
+        self,
+        network: Variables,
+        rows: Int[Array, "batch neighbours"],
+        local: Local,
+        apart: Apart,
+        presence: Any,
     ) -> mixing.View:
         # The view takes only each user's strongest path, and XLA would gather them all.
         users = self.users._replace(
             source=self.users.source[:, :1], traits=self.users.traits[:, :1]
         )
         near = jax.tree.map(lambda x: x[rows], users)
-        return mixing.view(heads(network)[0], self.sources, local, near, presence)
+        return mixing.view(heads(network)[0], self.sources, local, near, presence, apart)
 
     def _changed(
         self,

@@ -55,7 +55,8 @@ class PathFamily(TwinFamily):
         samples = take(
             samples, np.random.default_rng(config.split_seed).permutation(row_count(samples))
         )
-        near = nearest_rows(atlas.users.place, samples["positions"], config.neighbours, True)
+        users, own = map(self.site_map.anchors, (atlas.users.place, samples["positions"]))
+        near = nearest_rows(users, own, config.neighbours, True)
         # Of a large atlas, only the users that an example points to go to the device.
         needed, near = np.unique(near, return_inverse=True)
         shared = tables(jax.tree.map(lambda x: x[needed], atlas.users), atlas.sources)

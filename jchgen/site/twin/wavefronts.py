@@ -14,6 +14,8 @@ from jchgen.radio.joint_extraction import Found
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import frequency_steps
 from jchgen.site.neighbours import NeighbourSearch, nearest_rows
+from jchgen.site.twin.geometry import Geometry
+from jchgen.site.twin.repairs import locate, on_one_clock
 from jchgen.site.twin.witnesses import Guess, Link, Seen, Wavefronts, fit_sources
 
 WITNESSES = 28
@@ -39,23 +41,40 @@ class Floors(NamedTuple):
         return self.length_m < LENGTH_FLOORS_M[-1]
 
 
+class Repairs(NamedTuple):
+    places: Float[np.ndarray, "n 3"]
+    position_error_m: float
+    own_clocks: bool
+    synchronised: bool
+    """Whether the delays are on one clock now."""
+
+
 def fit_wavefronts(
     site: Site,
     band: Band,
-    bs_place: Float[np.ndarray, " 3"] | None,
-    places: Float[np.ndarray, "n 3"],
+    geometry: Geometry,
     found: Found,
     gain_db: Float[np.ndarray, " n"],
-) -> tuple[Wavefronts, bool]:
-    """As [users, paths], and whether the delays are on one clock. Places are local metres."""
-    survey = _Survey(site, band, bs_place, places, found, gain_db)
+) -> tuple[Wavefronts, Repairs]:
+    """As [users, paths], and what had to be put right first."""
+    places, error_m, direct = locate(site, geometry, found)
+    geometry = geometry._replace(places=places)
+    survey = _Survey(site, band, geometry, found, gain_db)
     worth = (survey.sizes * np.random.default_rng(0).uniform(0.2, 1, survey.sizes.shape)).ravel()
     used = np.argsort(-worth)[: np.count_nonzero(worth)]
 
     def evidence(floors: Floors) -> float:
         return float(survey.fit(floors, used[:PATHS_PER_PASS])[1].mean())
 
-    floors = max((Floors(x, COSINE_FLOORS[1]) for x in LENGTH_FLOORS_M), key=evidence)
+    lengths = [Floors(x, COSINE_FLOORS[1]) for x in LENGTH_FLOORS_M]
+    floors = max(lengths, key=evidence)
+    own_clocks, as_given = False, survey
+    if not floors.synchronised:
+        matched = on_one_clock(site, band, geometry, found, direct)
+        survey = _Survey(site, band, geometry, matched, gain_db)
+        floors = max(lengths[2:], key=evidence)
+        if not (own_clocks := floors.synchronised):
+            survey = as_given
     cosines = COSINE_FLOORS if max(site.panels.grid[:2]) > 1 else COSINE_FLOORS[:1]
     floors = max((Floors(floors.length_m, x) for x in cosines), key=evidence)
 
@@ -69,7 +88,9 @@ def fit_wavefronts(
     where.flat[used] = np.arange(len(used))
     fronts = jax.tree.map(lambda *x: np.concatenate(x)[where], *parts)
     fronts = fronts._replace(length=survey.unwrapped(fronts, floors))
-    return jax.tree.map(lambda x: x.astype(np.float32), fronts), floors.synchronised
+    return jax.tree.map(lambda x: x.astype(np.float32), fronts), Repairs(
+        places, error_m, own_clocks, floors.synchronised
+    )
 
 
 class _Survey:
@@ -79,11 +100,11 @@ class _Survey:
         self,
         site: Site,
         band: Band,
-        bs_place: Float[np.ndarray, " 3"] | None,
-        places: Float[np.ndarray, "n 3"],
+        geometry: Geometry,
         found: Found,
         gain_db: Float[np.ndarray, " n"],
     ) -> None:
+        places, anchors, bs_place = *geometry[:2], geometry.bs_place(site)
         self.site, self.band, self.places = site, band, places.astype(float)
         self.period = band.metres_per_turn * band.period if band.period else NO_PERIOD
         self.tap = band.metres_per_turn / np.ptp(band.steps)
@@ -97,11 +118,11 @@ class _Survey:
         errors = np.dstack([found.errors[..., 4] * metres, found.errors[..., :4], 0 * sizes])
         self.seen = np.dstack(values).mT, (ERROR_SHARE * errors.mT) ** 2, found.gains.mT
 
-        distinct = np.unique(places, axis=0)
-        others = nearest_rows(places, places, WITNESSES, leave_own_out=True)
+        distinct = np.unique(anchors, axis=0)
+        others = nearest_rows(anchors, anchors, WITNESSES, leave_own_out=True)
         self.witnesses = np.column_stack([np.arange(len(places)), others])
         self.counts = np.arange(WITNESSES + 1) < len(distinct)
-        self.spacing = NeighbourSearch(distinct).nearest(places, skip=2)[0][:, 0] + 1e-3
+        self.spacing = NeighbourSearch(distinct).nearest(anchors, skip=2)[0][:, 0] + 1e-3
 
         self.direct = np.linalg.norm(places - (places if bs_place is None else bs_place), axis=1)
         excess = (self.lengths[:, 0] - self.direct + self.tap / 4) % self.period

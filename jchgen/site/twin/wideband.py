@@ -12,25 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 
-from jchgen.base.console import note
-from jchgen.data.dataset import gain_db
-from jchgen.data.split import SAME_PLACE_M
+from jchgen.data.places import SAME_PLACE_M
 from jchgen.radio.band import LIGHT_M_PER_S, Band
-from jchgen.radio.joint_extraction import extract_jointly
+from jchgen.radio.noise import Shares
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths, frequency_steps, gram
+from jchgen.site.site_map import Apart
 from jchgen.site.twin import world
+from jchgen.site.twin.findings import path_shares
 from jchgen.site.twin.gain import Gain, pooled
+from jchgen.site.twin.geometry import Geometry
+from jchgen.site.twin.habits import Habits
+from jchgen.site.twin.links import fit_links
 from jchgen.site.twin.rays import dot, ray_at
-from jchgen.site.twin.wavefronts import fit_wavefronts
 from jchgen.site.twin.witnesses import Wavefronts
 
-PATHS = 24
-# A path has seven unknowns, and should have several times as many values to itself.
-VALUES_PER_PATH = 8
-# A neighbour's weight falls with this power of its distance,
+# In the best guess and the gain, a neighbour's weight falls with this power of its distance.
 DISTANCE_POWER = 2.3
-# in which the square of a step along a path's ray counts this much.
+# In a distance, the square of a step along a path's ray counts this much.
 ALONG_THE_RAY = 0.1
 # A neighbour fades in from this share of the best one's weight times luck.
 FADE_FROM = 0.6
@@ -42,8 +41,6 @@ MOST_SPREADING = 3.0
 # No draw is this much weaker than the neighbour that it is mostly from.
 DEEPEST_FADE_DB = 6.0
 GUESS_PATHS, GUESS_STEPS = 96, 8
-# Shares of the power that are worth a line.
-NOTED_REST, NOTED_WRAPS = 0.05, 0.002
 
 
 class WidebandAtlas(NamedTuple):
@@ -55,43 +52,42 @@ class WidebandAtlas(NamedTuple):
     frequencies: Float[Any, "users paths 4"]
     """See `Paths.spatial_frequencies`."""
     fronts: Wavefronts
+    lead: Int[Any, "users paths"]
+    """The path with which each moves and fades: itself, or a stronger one that it blurs into."""
     measured_hz: Float[Any, " subcarriers"]
     """Those subcarriers that were not left empty."""
     reference_hz: Float[Any, ""]
+    habits: Habits
 
     @classmethod
     def fit(
         cls,
         site: Site,
-        bs_place: Float[np.ndarray, " 3"] | None,
-        places: Float[np.ndarray, "n 3"],
+        geometry: Geometry,
         channels: Complex[np.ndarray, "n ue bs subcarriers"],
         paths: int | None,
-    ) -> "WidebandAtlas":
+    ) -> tuple["WidebandAtlas", Shares]:
+        """Also each user's noise."""
         measured = channels.any(axis=(0, 1, 2))
         band = Band(tuple(np.array(site.subcarriers_hz)[measured].tolist()))
         channels = channels if measured.all() else channels.compress(measured, axis=-1)
-        paths = paths or int(np.clip(channels[0].size // VALUES_PER_PATH, 1, PATHS))
-        found, levels = extract_jointly(site, band, channels, paths), gain_db(channels)
-        fronts, synchronised = fit_wavefronts(site, band, bs_place, places, found, levels)
-        _describe(band, found.gains, found.rest, fronts, synchronised)
-        gains = found.gains / np.sqrt(1 - found.rest.clip(max=0.99))[:, None, None]
-        return cls(
-            place=places,
-            gain_db=levels.astype(np.float32),
-            gains=gains.astype(np.complex64),
-            frequencies=found.frequencies[..., :4].astype(np.float32),
-            fronts=fronts,
-            measured_hz=np.array(band.subcarriers_hz, np.float32),
-            reference_hz=np.array(band.reference_hz, np.float32),
+        users, noise = fit_links(site, band, geometry, channels, paths)
+        tones, reference = (
+            np.array(x, np.float32) for x in (band.subcarriers_hz, band.reference_hz)
         )
+        return cls(*users, tones, reference, Habits()), noise
+
+    @property
+    def phase_share(self) -> float:
+        """Of the power, that whose carrier phase a source gives."""
+        return float(np.sum(path_shares(self.gains) * self.fronts.trust))
 
     def draw(
-        self, site: Site, near: world.Near, local: Float[Array, "batch 3"]
+        self, site: Site, near: world.Near, local: Float[Array, "batch 3"], apart: Apart
     ) -> tuple[Paths, Gain]:
         """The paths make a channel of unit mean power."""
-        view = self._view(near, local)
-        lucky = (near.presence * jnp.exp(near.luck)) ** (2 / DISTANCE_POWER)
+        view = self._view(near, local, apart)
+        lucky = (near.presence * jnp.exp(near.luck)) ** (2 / self.habits.distance_power)
         scores = [lucky[:, n, None, None] / view.square(n) for n in range(lucky.shape[1])]
         shares = _faded(lucky[..., None] / view.square(), scores)
         overall = lucky / view.distance**2
@@ -102,12 +98,14 @@ class WidebandAtlas(NamedTuple):
         # Wherever the neighbours' choices leave nothing, a trace of the usual one is scaled up.
         shares += 1e-3 * usual[..., None]
         count = self.gains.shape[1]
-        neighbour, path, fade = _largest(shares * view.sizes, count + count // 3)
+        neighbour, path, fade = _largest(
+            _by_bs(site, shares * view.sizes, view.sizes), count + count // 3
+        )
 
         batch = jnp.arange(len(local))[:, None]
         spacing = view.distance.mean(axis=1, keepdims=True) / 2
-        moved = self._moved(site, near.rows[batch, neighbour], path, local, spacing)
-        noise = world.normal(world.noise(near.keys[batch, neighbour], path + 1, 4))
+        moved = self._moved(site, rows := near.rows[batch, neighbour], path, local, spacing)
+        noise = world.normal(world.noise(near.keys[batch, neighbour], self.lead[rows, path] + 1, 4))
         size = shares[batch, neighbour, path] * fade * jnp.exp(moved.fading * noise[..., 0])
         gains = _scaled(moved.paths.gains, size * _phasor(moved.doubt * noise[..., 1]))
         departures = moved.paths.departures.at[..., 1:].add(moved.blur * noise[..., 2:])
@@ -122,13 +120,13 @@ class WidebandAtlas(NamedTuple):
         return paths._replace(gains=_scaled(gains, jax.lax.rsqrt(power)[:, None])), gain
 
     def best_guess(
-        self, site: Site, near: world.Near, local: Float[Array, "batch 3"]
+        self, site: Site, near: world.Near, local: Float[Array, "batch 3"], apart: Apart
     ) -> tuple[Paths, Float[Array, " batch"]]:
         """The principal eigenvector of the draws' covariance, at unit mean power, and its gain.
 
         Paths whose phases are known add up. Of the others, it keeps only what is sure to match.
         """
-        view = self._view(near, local)
+        view = self._view(near, local, apart)
         others = enumerate(near.presence.T[..., None, None])
         total = sum(presence * view.square(n) ** (-DISTANCE_POWER / 2) for n, presence in others)
         chances = near.presence[..., None] * view.square() ** (-DISTANCE_POWER / 2) / total
@@ -158,17 +156,19 @@ class WidebandAtlas(NamedTuple):
         guess = _scaled(guess, jax.lax.rsqrt(_power(guess, products))[:, None])
         return moved.paths._replace(gains=guess), pooled(view.weights, view.moved_db)[0]
 
-    def _view(self, near: world.Near, local: Float[Array, "batch 3"]) -> "_View":
+    def _view(self, near: world.Near, local: Float[Array, "batch 3"], apart: Apart) -> "_View":
         step = local[:, None] - self.place[near.rows]
         source, support = jax.tree.map(
             lambda x: x[near.rows], (self.fronts.source, self.fronts.support)
         )
-        ray = ray_at(source, step[:, :, None])
+        ray = ray_at(source, self.habits.follows * step[:, :, None])
         measured = jnp.sqrt(jnp.mean(_squared(self.gains[near.rows]), axis=-1))
         sizes = measured * jnp.minimum(ray.spreading, MOST_SPREADING)
         x, y = ray.towards[..., 0], ray.towards[..., 1]
-        discount = jnp.sqrt((1 - ALONG_THE_RAY) * support / (x * x + y * y + 1e-3))
-        distance = jnp.sqrt(dot(step, step)) + SAME_PLACE_M
+        discount = jnp.sqrt(
+            (1 - ALONG_THE_RAY) * self.habits.follows * support / (x * x + y * y + 1e-3)
+        )
+        distance = jnp.sqrt(dot(apart(step), apart(step))) + SAME_PLACE_M
         weights = near.presence * distance**-DISTANCE_POWER
         spreading = jnp.sum(sizes**2, axis=-1) / jnp.sum(measured**2, axis=-1)
         moved_db = self.gain_db[near.rows] + 10 * jnp.log10(spreading)
@@ -185,14 +185,20 @@ class WidebandAtlas(NamedTuple):
     ) -> "_Moved":
         own = self.gains, self.frequencies, self.fronts
         gains, frequencies, front = jax.tree.map(lambda x: x[rows, path], own)
-        step = local[:, None] - self.place[rows]
+        whole = local[:, None] - self.place[rows]
+        step, lead = (
+            self.habits.follows * whole,
+            jax.tree.map(lambda x: x[rows, 0], self.fronts.source),
+        )
         ray, was = ray_at(front.source, step), ray_at(front.source, 0 * step).towards
         turn, distance = ray.towards - was, jnp.sqrt(dot(step, step))
         shift = dot(front.mirror, turn[:, :, None])
         frequencies += jnp.concatenate([0 * shift, shift], axis=-1)
         carrier_hz = site.carrier_hz + self.reference_hz if site.carrier_hz else 0.0
         delays_s = (front.length + ray.longer) / LIGHT_M_PER_S
-        turns = self.reference_hz * delays_s - carrier_hz / LIGHT_M_PER_S * ray.longer
+        # Paths that stay together all take the Doppler shift of the strongest.
+        longer = ray.longer + (1 - self.habits.follows) * ray_at(lead, whole).longer
+        turns = self.reference_hz * delays_s - carrier_hz / LIGHT_M_PER_S * longer
         factor = _phasor(2 * np.pi * turns)
         gains *= (factor * jnp.minimum(ray.spreading, MOST_SPREADING))[..., None]
         paths = Paths.seen_at(frequencies, gains, site.panels)
@@ -239,6 +245,15 @@ class _Moved(NamedTuple):
     """That of the direction cosines at the BS."""
 
 
+def _by_bs(site: Site, values: Array, sizes: Float[Array, "batch neighbours paths"]) -> Array:
+    """Relative to each BS's own level, so that a strong one does not crowd out the others."""
+    if site.bs_count == 1:
+        return values
+    shape = (*sizes.shape[:2], site.bs_count, -1)
+    level = sizes.reshape(shape).mean(axis=(1, 3), keepdims=True) + 1e-20
+    return (values.reshape(shape) / level).reshape(values.shape)
+
+
 def _faded(own: Array, scores: list[Array]) -> Array:
     """The share of one of the `scores`: all for the best, unless another is close.
 
@@ -282,33 +297,3 @@ def _applied(
 def _power(gains: Complex[Array, "batch n ue bs"], products: Complex[Array, "batch n n"]) -> Array:
     power = jnp.sum(gains.conj() * _applied(products, gains), axis=1).real.mean(axis=(1, 2))
     return jnp.maximum(power, 1e-6 * _squared(gains).max(axis=(1, 2, 3)) + 1e-30)
-
-
-def _describe(
-    band: Band,
-    gains: Complex[np.ndarray, "users paths pairs"],
-    rest: Float[np.ndarray, " users"],
-    fronts: Wavefronts,
-    synchronised: bool,
-) -> None:
-    """Say what the twin knows, and above all what it does not."""
-    shares = (abs(gains) ** 2).sum(axis=-1)
-    shares /= shares.sum(axis=1, keepdims=True) * len(shares)
-    note(f"Sources give the carrier's phase for {np.sum(shares * fronts.trust):.0%} of the power.")
-    if rest.mean() > NOTED_REST:
-        note(
-            f"Warning: the paths leave out {rest.mean():.0%} of the channels' power. If that is "
-            "not noise, check the panels and the antenna order, or raise --paths."
-        )
-    if not synchronised:
-        note("The users' delays have no common clock, so sources are placed by angles alone.")
-    elif band.period:
-        period_m = band.period * band.metres_per_turn
-        wrapped = np.sum(shares * (fronts.length > period_m))
-        if wrapped + np.sum(shares * (fronts.length > period_m / 2)) / 20 > NOTED_WRAPS:
-            note(
-                f"Delays wrap around at {period_m / LIGHT_M_PER_S * 1e9:,.0f} ns "
-                f"({period_m:,.0f} m) here. Geometry unwraps {wrapped:.1%} of the power. Every "
-                "other path keeps the earliest delay that it can have. If that is wrong, it shows "
-                "only between these subcarriers."
-            )

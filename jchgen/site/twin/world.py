@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Key
 
-from jchgen.data.split import SAME_PLACE_M
+from jchgen.data.places import SAME_PLACE_M
 
 # The share of the distances to the neighbours over which the farthest ones fade out.
 MARGIN = 0.15
@@ -25,12 +25,23 @@ class Places(NamedTuple):
     first: Int[Any, " places"]
     count: Int[Any, " places"]
     rows: Int[Any, " users"]
+    of_user: Int[Any, " users"]
+    clarity: Float[Any, " users"] | None
+    """The share of each one's power that is not noise, and so its weight. None: all are exact."""
 
     @classmethod
-    def of(cls, users: Float[np.ndarray, "users 3"]) -> "Places":
-        places, place, count = np.unique(users, axis=0, return_inverse=True, return_counts=True)
-        runs = count.cumsum() - count, count, place.argsort(kind="stable")
-        return cls(places, *(x.astype(np.int32) for x in runs))
+    def of(cls, anchors: Float[np.ndarray, "users 3"], clarity: np.ndarray | None) -> "Places":
+        places, place, count = np.unique(anchors, axis=0, return_inverse=True, return_counts=True)
+        runs = count.cumsum() - count, count, place.argsort(kind="stable"), place
+        first, many, rows, of_user = (x.astype(np.int32) for x in runs)
+        return cls(places, first, many, rows, of_user, clarity)
+
+    def weights(self, rows: Int[Array, "*batch"]) -> Float[Array, "*batch"] | float:
+        return 1.0 if self.clarity is None else self.clarity[rows]
+
+    def user_at(self, place: Int[Array, "*batch"], lot: Float[Array, "*batch"]) -> Array:
+        """`lot` is uniform on [0, 1)."""
+        return self.rows[self.first[place] + (lot * self.count[place]).astype(np.int32)]
 
 
 class Near(NamedTuple):
@@ -47,26 +58,37 @@ class Near(NamedTuple):
 def near(
     places: Places,
     worlds: Key[Array, " batch"],
-    local: Float[Array, "batch 3"],
+    apart: Float[Array, "batch 3"],
     count: int,
     skip: int,
 ) -> Near:
     """The `count` nearest places after the `skip` nearest, and one of the users at each."""
-    total = len(places.places)
-    skip = min(skip, total - 1)
-    x, y, z = (local[:, axis, None] - places.places[None, :, axis] for axis in range(3))
-    squares = x * x + y * y + z * z
-    closest, found = (x[:, skip:] for x in largest(-squares, min(skip + count + 1, total)))
-    distance, found = jnp.sqrt(-closest), found[:, :count]
+    skip = min(skip, len(places.places) - 1)
+    found, distance = (x[:, skip:] for x in nearest(places.places, apart, skip + count + 1))
+    found = found[:, :count]
     presence = jnp.ones(found.shape)
     if distance.shape[1] > count:
         inside = distance[:, -1:] - distance[:, :-1]
         presence = jnp.clip(inside / (MARGIN * inside[:, :1] + 1e-9), 1e-9, 1)
-    keys = jax.vmap(jax.vmap(jax.random.fold_in, (None, 0)))(worlds, found)
-    lots = jax.vmap(jax.vmap(lambda key: jax.random.uniform(key, (2,), minval=1e-7)))(keys)
-    which = (lots[..., 1] * places.count[found]).astype(np.int32)
-    luck = -jnp.log(-jnp.log(lots[..., 0]))
-    return Near(places.rows[places.first[found] + which], presence, luck, keys)
+    keys, luck, lot = lots(worlds, found)
+    rows = places.user_at(found, lot)
+    return Near(rows, presence * places.weights(rows), luck, keys)
+
+
+def nearest(
+    places: Float[Array, "places 3"], apart: Float[Array, "batch 3"], count: int
+) -> tuple[Int[Array, "batch n"], Float[Array, "batch n"]]:
+    """Up to `count` rows, and their distances."""
+    x, y, z = (apart[:, axis, None] - places[None, :, axis] for axis in range(3))
+    closest, found = largest(-(x * x + y * y + z * z), min(count, len(places)))
+    return found, jnp.sqrt(-closest)
+
+
+def lots(worlds: Key[Array, " batch"], places: Int[Array, "batch n"]) -> tuple[Array, Array, Array]:
+    """Each place's key in its world, its luck, and a number that is uniform on [0, 1)."""
+    keys = jax.vmap(jax.vmap(jax.random.fold_in, (None, 0)))(worlds, places)
+    pairs = jax.vmap(jax.vmap(lambda key: jax.random.uniform(key, (2,), minval=1e-7)))(keys)
+    return keys, -jnp.log(-jnp.log(pairs[..., 0])), pairs[..., 1]
 
 
 def largest(values: Float[Array, "batch n"], count: int) -> tuple[Array, Array]:
