@@ -224,7 +224,7 @@ def _numbers(path: Path, cells: pd.DataFrame, delimiter: str) -> Float[np.ndarra
     numbers = _as_floats(flat)
     if not (finite := np.isfinite(numbers)).all():
         line, cell = next(flat[~finite].items())
-        raise UserError(f"{path}, line {line}: {cell!r} is not a finite number of metres.")
+        raise UserError(f"{path}, line {line}: {cell!r} is not a finite number.")
     if "," in "".join(flat):
         commas, points = (flat[flat.str.contains(mark, regex=False)] for mark in ",.")
         unclear = commas if delimiter != ";" and commas.str.fullmatch(GROUPED).all() else points

@@ -1,4 +1,4 @@
-"""The order, the records and the time limit of scripts/gpu-figures. CI rehearses some real items."""
+"""The order, the records and the time limit of scripts/gpu-figures. CI rehearses real items."""
 
 import json
 import shutil
