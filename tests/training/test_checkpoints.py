@@ -96,7 +96,8 @@ def test_a_released_run_is_known_to_be_finished_or_not(name):
         assert ("step 150 of 200" if "cddim" in name else "step 12 of") in checkpoints.unfinished()
     else:
         assert checkpoints.unfinished() is None
-        assert unrecorded_length(RELEASED / name) == checkpoints.steps()[0]
+        if not name.startswith("format4"):  # whose checkpoints record their length
+            assert unrecorded_length(RELEASED / name) == checkpoints.steps()[0]
 
 
 @pytest.mark.slow
