@@ -39,6 +39,10 @@ def to_degrees(projection: str, metres: Points) -> Points:
     return np.concatenate([np.stack([latitude, longitude], axis=-1), metres[..., 2:]], axis=-1)
 
 
+def between_maps(old: str, new: str, metres: Points) -> Points:
+    return metres if old == new else to_metres(new, to_degrees(old, metres))
+
+
 def in_metres(projection: str | None, positions: Points) -> Points:
     """Positions that are plainly the map's latitudes and longitudes are projected."""
     if projection is None:
@@ -58,8 +62,7 @@ def on_map(dataset: Dataset[Any], projection: str | None) -> Dataset[Any]:
     if not (projection and own) or own == projection:
         return dataset
 
-    def moved(metres: Points) -> Points:
-        return to_metres(projection, to_degrees(own, metres))
+    moved = partial(between_maps, own, projection)
 
     def read(number: int) -> Columns:
         block = dataset.blocks[number]

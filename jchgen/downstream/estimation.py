@@ -7,11 +7,9 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Complex, Float
-from threadpoolctl import threadpool_limits
 
 from jchgen.base.console import progress
 from jchgen.base.errors import UserError
-from jchgen.base.threads import CORES, in_threads
 from jchgen.data.dataset import Dataset, gain_db, row_count, take
 from jchgen.downstream import estimators
 from jchgen.downstream.estimators import Covariance
@@ -20,6 +18,7 @@ from jchgen.downstream.settings import Estimation
 from jchgen.radio.beamspace import codebook
 from jchgen.radio.panels import OUR_ORDER, Site
 from jchgen.radio.pilots import Channel, Pilots
+from jchgen.site.estimation import for_each_user
 from jchgen.site.neighbours import NeighbourSearch
 from jchgen.site.runs import SiteRun, by_training_set, checked_index, load_runs
 
@@ -117,9 +116,7 @@ def _baselines(run: SiteRun, rough: np.ndarray) -> Iterator[tuple[str, Callable[
     def each(
         one: Callable[[Pilots, float, int], Channel], pilots: list[Pilots], noise: np.ndarray
     ) -> Channels:
-        rows = range(len(pilots))
-        with threadpool_limits(1):
-            return np.stack(list(in_threads(lambda n: one(pilots[n], noise[n], n), rows, CORES)))
+        return np.stack(for_each_user(lambda n: one(pilots[n], noise[n], n), len(pilots)))
 
     ways: dict[str, Callable[[Pilots, float, int], Channel]] = {
         "least squares": lambda pilots, noise, _: estimators.least_squares(pilots),

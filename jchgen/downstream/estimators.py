@@ -71,7 +71,7 @@ def omp(pilots: Pilots, noise: float) -> Channel:
         left = values - waves @ gains
         wave = pilots.waves(peak := pilots.peaks(left, 1))
         found = abs(np.vdot(wave, left)) ** 2 / np.sum(abs(wave) ** 2)
-        is_noise = found < noise / scale**2 * (np.log(pilots.given.size) + 2)
+        is_noise = found < noise / scale**2 * pilots.noise_peak
         if is_noise or len(gains) >= min(MOST_ATOMS, len(values) // 2):
             return pilots.channel(paths, gains * scale)
         paths, waves = (

@@ -26,7 +26,7 @@ from jchgen.data.dataset import (
     row_count,
     rows_per_block,
 )
-from jchgen.data.geography import in_metres, on_map, to_degrees, to_metres
+from jchgen.data.geography import between_maps, in_metres, on_map, to_metres
 from jchgen.data.narrowband import at_subcarrier
 from jchgen.data.npz import is_signed
 from jchgen.data.readers.stored_array import MAX_WHOLE_BYTES, StoredArray
@@ -163,15 +163,11 @@ def read_positions(
     positions = _open_positions(path, variable)
     values = as_positions(f"{path}: positions", positions.whole())
     if positions.projection and projection:
-        return (
-            to_metres(projection, to_degrees(positions.projection, values))
-            if positions.projection != projection
-            else values
-        )
-    if projection and (positions.in_degrees or not positions.in_metres):
-        return (
-            to_metres(projection, values) if positions.in_degrees else in_metres(projection, values)
-        )
+        return between_maps(positions.projection, projection, values)
+    if projection and positions.in_degrees:
+        return to_metres(projection, values)
+    if projection and not positions.in_metres:
+        return in_metres(projection, values)
     if positions.in_degrees or positions.seem_degrees():
         raise UserError(
             f"{path} seems to hold latitude and longitude, and only a run that learned from such "

@@ -32,6 +32,8 @@ LEAST_REST = 1e-9
 RIDGE = 0.02
 # White noise disturbs a path as much as if this many cells' worth of it lay on the path.
 NOISY_CELLS = 100
+# An extraction's true errors, over those that it states for the worst rest.
+ERROR_SHARE = 0.15
 ACCELERATOR_VALUES = 2**22
 
 

@@ -39,6 +39,11 @@ class Pilots:
     def tones_hz(self) -> Float[np.ndarray, " subcarriers"]:
         return np.array(self.site.subcarriers_hz or (0.0,))
 
+    @property
+    def noise_peak(self) -> float:
+        """What noise alone seldom gives the best of `peaks`, over its own power."""
+        return np.log(self.given.size) + 2
+
     def spread(self, values: Values) -> Channel:
         """The least-squares channel."""
         channel = np.zeros(self.given.shape, values.dtype)

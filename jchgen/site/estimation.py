@@ -6,7 +6,7 @@ added from what the others leave.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -48,8 +48,12 @@ def estimate_all(pilots: Sequence[Pilots], draws: Paths) -> list[Channel]:
         rows = np.s_[user * DRAWS : (user + 1) * DRAWS]
         return estimate(pilots[user], jax.tree.map(operator.itemgetter(rows), draws))
 
+    return for_each_user(one, len(pilots))
+
+
+def for_each_user(one: Callable[[int], Channel], users: int) -> list[Channel]:
     with threadpool_limits(1):  # the matrices are small, so each core takes its own users
-        return list(in_threads(one, range(len(pilots)), CORES))
+        return list(in_threads(one, range(users), CORES))
 
 
 def estimate(pilots: Pilots, expected: Paths) -> Channel:
@@ -121,8 +125,7 @@ def _updated(
     inverse = linalg.inv(root[:, None] * products * root[None] + np.eye(len(root)), assume_a="pos")
     gains = root * (inverse @ (root * matched))
     settled = 1 - inverse.diagonal().real
-    weight = PRIOR_WEIGHT
-    variances = (abs(gains) ** 2 + weight * prior) / (settled + weight)
+    variances = (abs(gains) ** 2 + PRIOR_WEIGHT * prior) / (settled + PRIOR_WEIGHT)
     left = np.sum(abs(values - waves @ gains) ** 2)
     return _Belief(gains, variances, max(left / max(len(values) - settled.sum(), 1), LEAST_NOISE))
 
@@ -134,7 +137,7 @@ def _unexpected(pilots: Pilots, left: Complex[np.ndarray, " observed"], noise: f
     waves = pilots.waves(peaks)
     norms = np.sum(abs(waves) ** 2, axis=0) + 1e-30
     power = abs(waves.conj().T @ left / norms) ** 2
-    clear = power * norms > noise * (np.log(pilots.given.size) + 2)
+    clear = power * norms > noise * pilots.noise_peak
     widths = np.r_[apertures(pilots.site), 2 * np.pi * pilots.tones_hz.std()]
     nudges = np.vstack([np.zeros(5), np.diag(NUDGE / np.where(widths, widths, 1))[widths > 0]])
     centres = np.column_stack([peaks.spatial_frequencies(panels), peaks.delays_s])[clear]

@@ -39,7 +39,11 @@ def beam_profile(
 
 def effective_rank(channels: Complex[np.ndarray, "*batch ue bs"]) -> Float[np.ndarray, "*batch"]:
     """Eq. 20 and 21."""
-    return np.exp(entr(_modes(channels)).sum(axis=-1))
+    return _rank(_modes(channels))
+
+
+def _rank(modes: Float[np.ndarray, "*batch modes"]) -> Float[np.ndarray, "*batch"]:
+    return np.exp(entr(modes).sum(axis=-1))
 
 
 def _modes(channels: Complex[np.ndarray, "*batch ue bs"]) -> Float[np.ndarray, "*batch modes"]:
@@ -114,7 +118,7 @@ def _traits(site: Site, channels: Complex[np.ndarray, "n draws ue bs *subcarrier
     one = mid_band(site, channels)
     common = {
         "gain_db": gain_db(channels, kept_axes=2),
-        "rank": np.exp(entr(modes := _modes(one)).sum(axis=-1)),
+        "rank": _rank(modes := _modes(one)),
         "capacity": np.log2(1 + CAPACITY_SNR * one.shape[-2] * modes).sum(axis=-1),
     }
     if not delays.has_delays(site):

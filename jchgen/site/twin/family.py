@@ -30,7 +30,7 @@ from jchgen.site.twin.atlas import Users
 from jchgen.site.twin.config import TwinConfig
 from jchgen.site.twin.findings import describe_levels
 from jchgen.site.twin.gain import Gain
-from jchgen.site.twin.geometry import Geometry
+from jchgen.site.twin.geometry import Geometry, bs_place
 from jchgen.site.twin.habits import Habits, best_habits, has_uneven_antennas
 from jchgen.site.twin.narrowband import Atlas
 from jchgen.site.twin.outage import Outage
@@ -156,11 +156,6 @@ class TwinFamily(SiteFamily):
     def has_outage(self) -> bool:
         return self.outage is not None
 
-    @property
-    def _bs_place(self) -> Float[np.ndarray, " 3"] | None:
-        position = self.site.bs_position
-        return None if position is None else np.array(position) - self.site_map.origin
-
     @classmethod
     def unused(cls, config: Any, info: Any) -> dict[str, str]:
         unused = super().unused(config, info)
@@ -233,7 +228,8 @@ class TwinFamily(SiteFamily):
         scale = 10 ** (level_db[:, None, None] / 20)
         if weights.outage and not settings.served:
             worlds = None if settings.output == "best guess" else keys
-            served = weights.outage.serves(worlds, self.site_map.apart(local), self._bs_place)
+            bs = bs_place(self.site, self.site_map.origin)
+            served = weights.outage.serves(worlds, self.site_map.apart(local), bs)
             scale *= served[:, None, None]
         site = replace(
             self.site, subcarriers_hz=settings.subcarriers_hz or self.site.subcarriers_hz

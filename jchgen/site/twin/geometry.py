@@ -15,4 +15,8 @@ class Geometry(NamedTuple):
     origin: Float[np.ndarray, " 3"]
 
     def bs_place(self, site: Site) -> Float[np.ndarray, " 3"] | None:
-        return None if site.bs_position is None else np.array(site.bs_position) - self.origin
+        return bs_place(site, self.origin)
+
+
+def bs_place(site: Site, origin: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " 3"] | None:
+    return None if site.bs_position is None else np.array(site.bs_position) - origin

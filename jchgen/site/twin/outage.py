@@ -17,9 +17,9 @@ from jchgen.data.split import Rows
 from jchgen.site.neighbours import NeighbourSearch
 from jchgen.site.site_map import SiteMap
 from jchgen.site.twin import world
-from jchgen.site.twin.rays import dot
+from jchgen.site.twin.rays import ALONG_THE_RAY, dot
 
-NEIGHBOURS, DISTANCE_POWER, ALONG_THE_RAY = 24, 4, 0.1
+NEIGHBOURS, DISTANCE_POWER = 24, 4
 # A user of zeros is in an outage if so many of its nearest are too. If not, it was lost.
 NEAREST, FEWEST_SILENT = 6, 2
 # The standard errors by which zeros must keep more to each other than by chance.

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+# In a distance, the square of a step along a path's ray counts this much.
+ALONG_THE_RAY = 0.1
+
 
 class Source(NamedTuple):
     place: Float[Any, "*paths 3"]

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from jchgen.radio.band import Band
 from jchgen.radio.extraction import apertures, wrapped
-from jchgen.radio.joint_extraction import Found
+from jchgen.radio.joint_extraction import ERROR_SHARE, Found
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import frequency_steps
 from jchgen.site.neighbours import nearest_rows
@@ -19,8 +19,8 @@ from jchgen.site.twin.geometry import Geometry
 
 # Only a user's strongest paths are tried as the direct one, or matched with a neighbour's.
 DIRECT_AMONG, MATCHED_PATHS = 3, 8
-# A direction cosine errs by this at least, and by this share of what extraction states.
-COSINE_FLOOR, ERROR_SHARE = 0.002, 0.15
+# A direction cosine errs by this at least.
+COSINE_FLOOR = 0.002
 # Errors of position that are tried, as shares of the users' distance from the BS.
 POSITION_ERRORS = np.geomspace(1e-3, 0.1, 15)
 # The log odds by which the users must show that their positions are off.

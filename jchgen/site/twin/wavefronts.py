@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from jchgen.base.console import progress
 from jchgen.base.threads import CORES, in_threads
 from jchgen.radio.band import LIGHT_M_PER_S, Band
-from jchgen.radio.joint_extraction import Found
+from jchgen.radio.joint_extraction import ERROR_SHARE, Found
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import frequency_steps
 from jchgen.site.neighbours import NeighbourSearch, nearest_rows
@@ -20,8 +20,6 @@ from jchgen.site.twin.witnesses import Guess, Link, Seen, Wavefronts, fit_source
 
 WITNESSES = 28
 PATHS_PER_PASS = 128
-# An extraction's true errors, over those that it states for the worst rest.
-ERROR_SHARE = 0.15
 # The last ones say that lengths are not on a common clock, or that UEs are turned at random.
 LENGTH_FLOORS_M = (1e-3, 1e-2, 0.1, 1.0, 1e6)
 COSINE_FLOORS = (1e-3, 1e-2, 0.1, 1e3)

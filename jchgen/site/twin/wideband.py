@@ -24,13 +24,11 @@ from jchgen.site.twin.gain import Gain, pooled
 from jchgen.site.twin.geometry import Geometry
 from jchgen.site.twin.habits import Habits
 from jchgen.site.twin.links import fit_links
-from jchgen.site.twin.rays import dot, ray_at
+from jchgen.site.twin.rays import ALONG_THE_RAY, dot, ray_at
 from jchgen.site.twin.witnesses import Wavefronts
 
 # In the best guess and the gain, a neighbour's weight falls with this power of its distance.
 DISTANCE_POWER = 2.3
-# In a distance, the square of a step along a path's ray counts this much.
-ALONG_THE_RAY = 0.1
 # A neighbour fades in from this share of the best one's weight times luck.
 FADE_FROM = 0.6
 # Between the users, the standard deviations of any path's phase, and of the log amplitude of one
