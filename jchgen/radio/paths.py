@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Complex, Float
 
+from jchgen.radio import turns
+from jchgen.radio.fusion import stored
 from jchgen.radio.panels import Panel, Panels
 
 # Longer rows of evenly spaced phases are made as products, which saves most of their sines.
@@ -73,6 +75,8 @@ def response(
     and precision. Evenly spaced subcarriers and times are fastest as NumPy arrays.
     """
     *batch, count = paths.arrivals.shape[:-1]
+    if subcarriers_hz is not None and times_s is None and _suits_a_real_product(paths):
+        return _as_a_real_product(paths, panels, subcarriers_hz)
     if count == 1:  # XLA fuses a lone path into its consumer, where products of lines are slow
         ue, bs = map(_plane_wave, panels, (paths.arrivals, paths.departures))
     else:
@@ -89,13 +93,62 @@ def response(
     assert paths.delays_s is not None
     taps = paths.delays_s.shape[-1]
     if taps == count > 0:
-        others, bs = _stored(others), _stored(bs)
+        others, bs = stored(others), stored(bs)
     others, bs = (x.reshape(*batch, taps, count // (taps or 1), x.shape[-1]) for x in (others, bs))
     # One product for each time: BLAS would start threads for a large one, which costs more.
     each_time = math.prod(shape[:-2]), math.prod(shape[-2:])
     by_tap = _flat(_product(others.mT, bs), 2).mT.reshape(*batch, *each_time, taps)
     channels = frequency_response(by_tap, paths.delays_s[..., None, :], subcarriers_hz)
     return channels.reshape(*batch, *shape, len(subcarriers_hz))
+
+
+def _suits_a_real_product(paths: Paths) -> bool:
+    """An accelerator multiplies complex numbers well, and then writes half as many bytes."""
+    gains, delays_s = paths.gains, paths.delays_s
+    own_delays = delays_s is not None and delays_s.shape == paths.arrivals.shape[:-1]
+    return (
+        _backend(gains) == "cpu" and gains.dtype == np.complex64 and own_delays and gains.size > 0
+    )
+
+
+def _backend(values: Any) -> str:
+    if values.__array_namespace__() is np:
+        return "numpy"
+    import jax
+
+    return jax.default_backend()
+
+
+def _as_a_real_product(paths: Paths, panels: Panels, subcarriers_hz: Any) -> Any:
+    """`response` at one instant, in two kernels and a product. XLA vectorises nothing complex.
+
+    Each path comes twice, for its real and its imaginary part, which are a quarter turn apart.
+    """
+    from jax import lax
+
+    xp, (*batch, count) = paths.gains.__array_namespace__(), paths.arrivals.shape[:-1]
+    gains = _flat(paths.gains, 2).reshape(-1, count, math.prod(paths.gains.shape[-2:])).mT
+    lines = [x[..., axis] for x in (paths.arrivals, paths.departures) for axis in (1, 2)]
+    lines = xp.stack([*lines, paths.delays_s], axis=-2).reshape(-1, 5, count)
+    parts = (xp.tile(x, (1, 1, 2)) for x in (lines.astype(np.float32), gains.real, gains.imag))
+    lines, real, imag = stored(tuple(parts))
+    quarter = np.repeat(np.float32([0.25, 0]), count)[None, None]
+
+    ue, bs = np.indices([panel.size for panel in panels]).reshape(2, -1)
+    places = np.hstack([panels.ue.offsets()[ue, 1:], panels.bs.offsets()[bs, 1:]])
+    at = quarter + sum(
+        lines[:, n, None] * x[None, :, None] for n, x in enumerate(np.float32(places.T))
+    )
+    if real.shape[1] > 1:
+        ue, bs = (x // (y.rows * y.columns) for x, y in zip((ue, bs), panels, strict=True))
+        real, imag = (x[:, ue * panels.bs.polarisations + bs] for x in (real, imag))
+    spatial = real * turns.sine(at) - imag * turns.sine(at - 0.25)
+
+    delayed = -lines[:, 4, :, None] * xp.asarray(subcarriers_hz, np.float32).repeat(2)[None, None]
+    shifts = np.tile(np.float32([0.5, 0.25]), len(subcarriers_hz))[None, None] - quarter.mT
+    pairs = _product(spatial, turns.sine(delayed + shifts))
+    pairs = pairs.reshape(*batch, *(panel.size for panel in panels), -1, 2)
+    return lax.complex(pairs[..., 0], pairs[..., 1])
 
 
 def frequency_response(
@@ -112,9 +165,46 @@ def gram(
 ) -> Complex[Any, "*batch paths paths"]:
     """The mean product of one path's conjugate channel with another's, both at unit gain."""
     assert paths.delays_s is not None
-    tones = _phasors(-2 * np.pi * paths.delays_s, subcarriers_hz)
-    factors = *steering_vectors(panels, paths.spatial_frequencies(panels)), tones
-    return math.prod(_product(x.conj(), x.mT) / x.shape[-1] for x in map(_stored, factors))
+    overlaps, turn = _overlaps(paths, panels, subcarriers_hz)
+    return overlaps * (turn[..., :, None].conj() * turn[..., None, :])
+
+
+def mean_power(
+    paths: Paths, panels: Panels, subcarriers_hz: Float[Any, " subcarriers"]
+) -> Float[Any, "*batch"]:
+    """Of their `response`, without making it."""
+    overlaps, turn = _overlaps(paths, panels, subcarriers_hz)
+    gains = _flat(paths.gains, 2) * turn[..., None]
+    if overlaps.dtype.kind == "f":
+        gains = gains.__array_namespace__().concatenate([gains.real, gains.imag], axis=-1)
+    overlaps, gains = stored((overlaps, gains))
+    power = (gains.conj() * _product(overlaps, gains)).real.sum(axis=(-2, -1))
+    return power / math.prod(paths.gains.shape[-2:])
+
+
+def _overlaps(paths: Paths, panels: Panels, subcarriers_hz: Any) -> tuple[Any, Any]:
+    """`gram` about the middle of the band, which is real if that is even; and each path's phase."""
+    assert paths.delays_s is not None
+    along, delays_s = stored((paths.spatial_frequencies(panels).mT / (2 * np.pi), paths.delays_s))
+    spatial = math.prod(_dirichlet(along[..., n, :], x) for n, x in enumerate(panels.grid))
+    count, middle_hz = len(subcarriers_hz), float(subcarriers_hz.mean())
+    if count > 1 and _is_even(subcarriers_hz):
+        by_tone = _dirichlet(delays_s * float(np.diff(subcarriers_hz).mean()), count)
+    else:
+        tones = stored(_phasors(-2 * np.pi * delays_s, subcarriers_hz - middle_hz))
+        by_tone = _product(tones.conj(), tones.mT) / count
+    return spatial * by_tone, turns.phasor(-middle_hz * delays_s)
+
+
+def _dirichlet(steps: Float[Any, "*batch paths"], count: int) -> Any:
+    """The mean product of each two waves over `count` points about 0. `steps` are in turns."""
+    xp, gap = steps.__array_namespace__(), steps[..., :, None] - steps[..., None, :]
+    if count < 3:
+        return turns.cosine(gap / 2) if count == 2 else 1.0
+    whole = xp.round(gap)
+    half = (gap - whole) / 2 + 1e-12
+    ratio = turns.sine(count * half) / (count * turns.sine(half))
+    return ratio if count % 2 else ratio * (1 - 4 * abs(whole / 2 - xp.round(whole / 2)))
 
 
 def to_sionna(
@@ -153,8 +243,8 @@ def _phasors(
     rates: Float[Any, "*batch"], points: Float[Any, " points"]
 ) -> Complex[Any, "*batch points"]:
     """exp(j·rate·point), in the precision of `rates`."""
-    known = isinstance(points, np.ndarray) and len(points) > MOST_PLAIN_PHASES
-    if not known or np.ptp(np.diff(points)) > 1e-12 * np.ptp(points):
+    sines_are_cheap = _backend(rates) not in ("numpy", "cpu")
+    if sines_are_cheap or len(points) <= MOST_PLAIN_PHASES or not _is_even(points):
         return _phasor(_outer_phases(rates, points))
     side = math.ceil(len(points) ** 0.5)
     factors = [
@@ -167,17 +257,10 @@ def _phasors(
     return _outer(*factors)[..., : len(points)]
 
 
-def _stored(values: Any) -> Any:
-    """Computed once. On a CPU, XLA fuses even through a barrier, but never into a branch."""
-    if values.__array_namespace__() is np:
-        return values
-    from jax import lax
-
-    def branch(values: Any) -> Any:
-        first = values.real.ravel()[:1].sum()
-        return lax.cond(first == np.inf, lambda x: x * np.inf, lambda x: x, values)
-
-    return lax.platform_dependent(values, cpu=branch, default=lambda x: x)
+def _is_even(points: Float[Any, " points"]) -> bool:
+    """Of two or more, which must be known before the program runs."""
+    known = isinstance(points, np.ndarray)
+    return known and bool(np.ptp(np.diff(points)) <= 1e-12 * np.ptp(points))
 
 
 def _outer_phases(rates: Any, points: Any) -> Any:
@@ -185,8 +268,7 @@ def _outer_phases(rates: Any, points: Any) -> Any:
 
 
 def _phasor(phases: Any) -> Any:
-    xp = phases.__array_namespace__()
-    return xp.cos(phases) + 1j * xp.sin(phases)  # XLA does not vectorise a complex exp
+    return turns.phasor(phases * (0.5 / np.pi))
 
 
 def _sum_over_paths(

@@ -16,6 +16,7 @@ FOR_H100 = [x for x in PROGRAMS if not re.match("forecast_(diffusion|wiener)|cdd
 BUDGETS = {
     "cfmm, one channel": {"kernels": 450, "written_mb": 40, "launches": 1},
     "cddim, one channel": {"launches": 1},
+    "site_fast, a full wideband batch": {"kernels": 45, "written_mb": 600, "launches": 1},
     "forecast_meanflow, a training step": {"written_mb": 10_000},
 }
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jchgen.radio import turns
 from jchgen.radio.extraction import extract, from_pairs
 from jchgen.radio.panels import Panel, Panels, Site
-from jchgen.radio.paths import Paths, response
+from jchgen.radio.paths import Paths, gram, mean_power, response
 from jchgen.radio.steering import direct_path
 
 PANELS = Panels(Panel(2, 1, 2), Panel(2, 11, 2, (0.8, 0.45)))
@@ -78,6 +79,31 @@ def test_a_device_gives_the_same_with_and_without_each_axis(count):
     chex.assert_trees_all_equal_shapes(made := every_form(paths), expected)
     chex.assert_trees_all_close(made, expected, atol=2e-4)
     chex.assert_type(made, np.complex64)
+
+
+def test_an_accelerators_form_gives_the_same(monkeypatch):
+    monkeypatch.setattr("jchgen.radio.paths._backend", lambda _: "gpu")
+    paths = random_paths(PANELS, 2, 5)
+    made = jax.jit(lambda paths: response(paths, PANELS, SUBCARRIERS))(paths)
+    expected = by_definition(paths, PANELS, SUBCARRIERS, np.zeros(1))[:, 0]
+    np.testing.assert_allclose(made, expected, atol=1e-4)
+
+
+def test_sines_in_turns_are_as_good_as_float32():
+    angles = np.float32([*np.linspace(-3, 3, 10_001), 12_345.25, -1e-9])
+    expected = np.exp(2j * np.pi * angles.astype(float))
+    np.testing.assert_allclose(jax.jit(turns.phasor)(angles), expected, atol=4e-7)
+
+
+@given(st.builds(Panels, panels, panels), st.integers(1, 4), grids)
+def test_power_and_overlaps_are_those_of_the_channels(panels, count, band):
+    paths = random_paths(panels, 2, count)
+    power = np.mean(abs(response(paths, panels, band * 5e7)) ** 2, axis=(1, 2, 3))
+    np.testing.assert_allclose(mean_power(paths, panels, band * 5e7), power, rtol=1e-6)
+    alone = jax.tree.map(lambda x: x[:, :, None], paths._replace(gains=np.ones_like(paths.gains)))
+    each = response(alone, panels, band * 5e7).reshape(2, count, -1)
+    expected = each.conj() @ each.mT / each.shape[-1]
+    np.testing.assert_allclose(gram(paths, panels, band * 5e7), expected, atol=1e-6)
 
 
 def test_rays_may_share_their_clusters_delay():

@@ -176,6 +176,8 @@ class TwinFamily(SiteFamily):
         values = super().values_per_row(settings)
         if settings.consistent or settings.frames or self.measured_hz is not None:
             values = max(values, len(self.site_map.places), 2**12)  # for the exact search
+        if self.measured_hz is not None:
+            values *= 2  # a response's two factors are together as large as itself
         if self.outage and not settings.served:
             values = max(values, len(self.outage.places))
         return values * (16 if settings.output == "best guess" and self.measured_hz is None else 1)

@@ -13,6 +13,7 @@ from jchgen.data.places import SAME_PLACE_M
 from jchgen.radio.extraction import apertures, from_pairs
 from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths, response
+from jchgen.radio.turns import phasor
 from jchgen.site.site_map import Apart
 from jchgen.site.twin.atlas import Users
 from jchgen.site.twin.features import AMPLITUDE, BELONGS, NeighbourFeatures, PathFeatures, stacked
@@ -194,8 +195,7 @@ def waves(
     spread = np.float32(3**0.5) * noise  # to unit variance
     frequencies = changed.frequencies + changed.blur * spread[..., :4]
     size = jnp.exp(changed.log_amplitude + changed.fading * spread[..., 4])
-    phase = np.pi * changed.scramble * noise[..., 5] + turned
-    factor = jax.lax.complex(size * jnp.cos(phase), size * jnp.sin(phase))
+    factor = size * phasor(changed.scramble * noise[..., 5] / 2 + turned / (2 * np.pi))
     paths = Paths.seen_at(frequencies, user.amplitudes * factor[..., None], site.panels)
     # What no path explains goes along with the strongest.
     turn = frequencies[:, :1] - user.frequencies[:, :1]

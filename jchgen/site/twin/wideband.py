@@ -14,9 +14,11 @@ from jaxtyping import Array, Complex, Float, Int
 
 from jchgen.data.places import SAME_PLACE_M
 from jchgen.radio.band import LIGHT_M_PER_S, Band
+from jchgen.radio.fusion import stored
 from jchgen.radio.noise import Shares
 from jchgen.radio.panels import Site
-from jchgen.radio.paths import Paths, frequency_steps, gram
+from jchgen.radio.paths import Paths, frequency_steps, gram, mean_power
+from jchgen.radio.turns import phasor
 from jchgen.site.site_map import Apart
 from jchgen.site.twin import world
 from jchgen.site.twin.findings import path_shares
@@ -105,11 +107,12 @@ class WidebandAtlas(NamedTuple):
         moved = self._moved(site, rows := near.rows[batch, neighbour], path, local, spacing)
         noise = world.normal(world.noise(near.keys[batch, neighbour], self.lead[rows, path] + 1, 4))
         size = shares[batch, neighbour, path] * fade * jnp.exp(moved.fading * noise[..., 0])
-        gains = _scaled(moved.paths.gains, size * _phasor(moved.doubt * noise[..., 1]))
+        turned = phasor(moved.doubt * noise[..., 1] / (2 * np.pi))
+        gains = stored(_scaled(moved.paths.gains, size * turned))
         departures = moved.paths.departures.at[..., 1:].add(moved.blur * noise[..., 2:])
         paths = moved.paths._replace(gains=gains, departures=departures)
 
-        power = _power(paths.gains, gram(paths, site.panels, np.array(site.subcarriers_hz)))
+        power = _floored(mean_power(paths, site.panels, np.array(site.subcarriers_hz)), gains)
         floor_db = jnp.sum(usual * view.moved_db, axis=1) - DEEPEST_FADE_DB
         own_db = jnp.maximum(common_db + 10 * jnp.log10(power), floor_db)
         shadowing = world.normal(world.noise(near.keys, 0 * near.rows))
@@ -197,7 +200,7 @@ class WidebandAtlas(NamedTuple):
         # Paths that stay together all take the Doppler shift of the strongest.
         longer = ray.longer + (1 - self.habits.follows) * ray_at(lead, whole).longer
         turns = self.reference_hz * delays_s - carrier_hz / LIGHT_M_PER_S * longer
-        factor = _phasor(2 * np.pi * turns)
+        factor = phasor(turns)
         gains *= (factor * jnp.minimum(ray.spreading, MOST_SPREADING))[..., None]
         paths = Paths.seen_at(frequencies, gains, site.panels)
         seen = np.array([False, *(n > 1 for n in site.panels.grid[:2])])[None, None]
@@ -272,10 +275,6 @@ def _largest(
     return *jnp.divmod(which[:, :-1], sizes.shape[2]), fade
 
 
-def _phasor(phases: Array) -> Array:
-    return jax.lax.complex(jnp.cos(phases), jnp.sin(phases))
-
-
 def _squared(values: Array) -> Array:
     return values.real**2 + values.imag**2
 
@@ -294,4 +293,9 @@ def _applied(
 
 def _power(gains: Complex[Array, "batch n ue bs"], products: Complex[Array, "batch n n"]) -> Array:
     power = jnp.sum(gains.conj() * _applied(products, gains), axis=1).real.mean(axis=(1, 2))
+    return _floored(power, gains)
+
+
+def _floored(power: Array, gains: Complex[Array, "batch n ue bs"]) -> Array:
+    """Paths that cancel leave only rounding."""
     return jnp.maximum(power, 1e-6 * _squared(gains).max(axis=(1, 2, 3)) + 1e-30)
