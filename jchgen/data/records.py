@@ -1,8 +1,11 @@
 """Dataset folders: ArrayRecord shards and a JSON manifest. docs/formats.md gives the format."""
 
+import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,6 +30,7 @@ FILE_SUFFIXES = (".npz", ".mat")
 FOREIGN_SUFFIXES = (".npy", ".csv", ".txt", ".json", ".h5", ".hdf5", ".pt", ".pkl", ".zip")
 # Each holds a shard in memory. Several keep a fast disk busy while one of them waits for fsync.
 WRITERS = min(CORES, 4)
+OPEN_SHARDS = 32
 REMEDY = "Restore it, or run the command that made the folder again, which remakes damaged shards."
 
 
@@ -57,12 +61,17 @@ class Manifest:
 
 
 class RecordBlocks(Sequence[Columns]):
-    """Random access to a folder's records. It holds no file open, so threads can share it."""
+    """Random access to a folder's records. Threads can share it, as each has its own readers."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder, self._manifest = folder, manifest
         records = -(-np.array(manifest.shard_rows, int) // manifest.rows_per_record)
         self._first_record = np.concatenate([[0], np.cumsum(records)])
+        # Opening a shard takes twice as long as reading a record. A dropped reader closes.
+        self._reader = lru_cache(OPEN_SHARDS)(lambda thread, path: _reader(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecordBlocks, (self._folder, self._manifest)
 
     def __len__(self) -> int:
         return int(self._first_record[-1])
@@ -74,8 +83,8 @@ class RecordBlocks(Sequence[Columns]):
         rows_left = manifest.shard_rows[shard] - record * manifest.rows_per_record
         rows = min(manifest.rows_per_record, rows_left)
         path = _shard_path(self._folder, shard)
-        with reading(path, "an ArrayRecord shard", REMEDY), _open_shard(path) as reader:
-            (payload,) = reader.read([record])
+        with reading(path, "an ArrayRecord shard", REMEDY):
+            (payload,) = self._reader((os.getpid(), threading.get_ident()), path).read([record])
             if len(payload) != rows * manifest.row_bytes:
                 raise ValueError(f"record {record} does not hold the manifest's {rows} rows")
         block, offset = {}, 0
@@ -205,9 +214,15 @@ def _shard_path(folder: Path, shard: int) -> Path:
     return folder / f"shard-{shard:05d}.array_record"
 
 
-def _open_shard(path: Path) -> closing[Any]:
+def _reader(path: Path) -> Any:
     reader = ArrayRecordReader(str(path), "readahead_buffer_size:0,max_parallelism:0")
-    return closing(reader)
+    if not reader.ok():
+        reader.close()  # raises the cause
+    return reader
+
+
+def _open_shard(path: Path) -> closing[Any]:
+    return closing(_reader(path))
 
 
 def _write_shard(manifest: Manifest, path: Path, shard: Columns) -> None:

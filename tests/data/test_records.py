@@ -1,10 +1,12 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
 
 from jchgen import UserError
 from jchgen.base import files
+from jchgen.data import records
 from jchgen.data.built_in import BUILT_IN_SITE
 from jchgen.data.dataset import Recipe, concatenate, take
 from jchgen.data.pipeline import Index
@@ -30,6 +32,15 @@ def test_rows_and_site_come_back_exactly(tmp_path, recipe, samples):
     assert dataset.info == recipe.info
     assert len(dataset.blocks) > len(SHARDS)
     np.testing.assert_equal(concatenate(dataset.blocks), samples)
+
+
+def test_a_shard_stays_open_and_a_dataset_still_pickles(tmp_path, recipe, samples, monkeypatch):
+    write_records(tmp_path, recipe)
+    opened, reader = [], records.ArrayRecordReader
+    monkeypatch.setattr(records, "ArrayRecordReader", lambda *x: opened.append(x) or reader(*x))
+    concatenate((dataset := read_records(tmp_path)).blocks)
+    assert len(opened) == 2 < len(dataset.blocks)
+    np.testing.assert_equal(concatenate(pickle.loads(pickle.dumps(dataset)).blocks), samples)
 
 
 @pytest.mark.parametrize("name", ["site.npz", "site.MAT", "site.h5"])
