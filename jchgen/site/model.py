@@ -13,26 +13,21 @@ from jaxtyping import Array, Bool, Complex, Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from jchgen.base.errors import UserError
-from jchgen.data import geography
-from jchgen.data.dataset import as_positions
-from jchgen.inference.batching import full_batch, in_batches, whole, writable
-from jchgen.inference.model import Model, Progress
+from jchgen.inference.batching import full_batch, whole, writable
+from jchgen.inference.model import Progress
 from jchgen.inference.portable import RowFunction
 from jchgen.radio import paths as radio
 from jchgen.radio.antenna_order import to_order
-from jchgen.radio.panels import Site
 from jchgen.radio.paths import Paths
 from jchgen.radio.pilots import checked_pilots
 from jchgen.radio.subcarriers import Subcarriers, as_subcarriers
 from jchgen.site import estimation
 from jchgen.site import tracks as routes
-from jchgen.site.coverage import Coverage, require_metres
-from jchgen.site.family import Channels, Local, Settings, SiteFamily
-from jchgen.site.site_map import SiteMap
+from jchgen.site.family import Channels, Local, Settings
+from jchgen.site.mapped import Localised, MappedModel
 
 # Up to here, float32 resolves a millimetre.
 MOST_FLOAT32_M = 2**14
-POSITION_BATCH = 2**16
 POSITION_ERROR, USERS_PER_PASS = 0.01, 256
 
 
@@ -42,23 +37,7 @@ class World(NamedTuple):
     key: PRNGKeyArray
 
 
-class Localised(NamedTuple):
-    """Positions in metres from the middle of the site, which float32 holds to the millimetre."""
-
-    local: Float[Any, "*batch 3"]
-
-
-class SiteModel(Model[SiteFamily]):
-    task = "site"
-
-    @property
-    def site(self) -> Site:
-        return self.family.site
-
-    @property
-    def site_map(self) -> SiteMap:
-        return self.family.site_map
-
+class SiteModel(MappedModel):
     @property
     def is_twin(self) -> bool:
         """Whether it has consistent draws, a best guess, paths and sequences."""
@@ -74,10 +53,6 @@ class SiteModel(Model[SiteFamily]):
         if settings == self.settings(settings.steps, settings.antenna_order):
             return self.full_batch
         return full_batch(self.family.values_per_row(settings) * (settings.frames or 1))
-
-    @cached_property
-    def coverage(self) -> Coverage:
-        return Coverage(self.site_map)
 
     def settings(
         self,
@@ -128,55 +103,6 @@ class SiteModel(Model[SiteFamily]):
         inside = (measured[0] <= np.array(grid)) & (np.array(grid) <= measured[-1])
         # A wide gap between two bands is outside both.
         return nearest > np.median(gaps) * np.where(inside, 4, 1.001)
-
-    def draw_positions(
-        self, count: int, *, seed: int = 0, first: int = 0
-    ) -> Float[np.ndarray, "count coordinates"]:
-        """Random positions between the training users, in their metres."""
-        return self.site_map.to_user(self.draw_local(count, seed, first))
-
-    def draw_local(self, count: int, seed: int, first: int) -> Float[np.ndarray, "count 3"]:
-        """Those of `draw_positions`, in metres from the site map's origin."""
-        draw, seed, first = self.coverage.draw, whole("seed", seed, 0), whole("first", first, 0)
-        return in_batches(
-            lambda row, size: draw(seed, first + row, size),
-            whole("count", count, 1),
-            POSITION_BATCH,
-        )
-
-    def in_metres(self, positions: ArrayLike) -> Float[np.ndarray, "*points coordinates"]:
-        """On a run's map, positions that are plainly its latitudes and longitudes. Others stay."""
-        return geography.in_metres(self.site.projection, np.asarray(positions, float))
-
-    def in_degrees(self, positions: ArrayLike) -> Float[np.ndarray, "*points coordinates"]:
-        """The latitude, longitude and any height of positions on the run's map."""
-        if self.site.projection is None:
-            raise UserError("This run learned from metres, and so has no map.")
-        return geography.to_degrees(self.site.projection, self.in_metres(positions))
-
-    def is_far(self, positions: ArrayLike) -> Bool[np.ndarray, " n"]:
-        """Whether each position is far from all training users, so that its channel is a guess."""
-        return self.coverage.is_far(self.in_metres(as_positions("positions", positions)))
-
-    def draw_tracks(
-        self,
-        count: int,
-        frames: int,
-        frame_period_s: float,
-        speed_kmh: tuple[float, float],
-        *,
-        seed: int = 0,
-        first: int = 0,
-    ) -> Float[np.ndarray, "count frames coordinates"]:
-        """Straight and level, from `draw_positions`, each at its own heading and speed."""
-        starts = self.draw_positions(count, seed=seed, first=first)
-        return routes.straight(starts, frames, frame_period_s, speed_kmh, seed, first)
-
-    def localise(self, positions: ArrayLike) -> Localised:
-        """Positions [..., 2 or 3] in a form that the pure calls take under `jit` without loss."""
-        given = np.asarray(positions)
-        flat = self.in_metres(as_positions("positions", given.reshape(-1, *given.shape[-1:])))
-        return Localised(self.site_map.to_local(flat).reshape(*given.shape[:-1], 3))
 
     def realise(self, key: PRNGKeyArray) -> World:
         self.settings(consistent=True)
@@ -343,17 +269,6 @@ class SiteModel(Model[SiteFamily]):
             made += estimation.estimate_all(each[first : first + USERS_PER_PASS], draws)
         channels = np.reshape(made, (-1, *self.site.channel_shape)).astype(np.complex64)
         return to_order(self.site, channels, order)
-
-    def _local(
-        self, positions: ArrayLike, as_given: bool = False, doubted: bool = False
-    ) -> Float[np.ndarray, "n 3"]:
-        """If `doubted`, what looks like degrees is refused on a run without a map."""
-        positions = as_positions("positions", positions)
-        if self.site.projection:
-            positions = positions if as_given else self.in_metres(positions)
-        elif doubted and not as_given:
-            require_metres(self.site_map, positions)
-        return self.site_map.to_local(positions)
 
     def sample_local(
         self,

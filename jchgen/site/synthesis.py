@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from jchgen.base.console import note
 from jchgen.base.devices import on_cpu
@@ -45,7 +45,8 @@ def synthesise(
     if settings.output == "paths" and not out.is_file:
         raise UserError(f"--out {out.path}: paths go into an .npz or a .mat file.")
     if not isinstance(positions, int):
-        far = _warn_if_far(model.is_far(positions), "positions are")
+        far = model.is_far(positions)
+        _warn_if_far(int(far.sum()), len(far), "positions are")
 
     def make_rows(first: int, stop: int, on_progress: Callable[[int], None]) -> Columns:
         if isinstance(positions, int):
@@ -89,7 +90,7 @@ def synthesise_sequences(
     assert frames
     settings = model.settings(None, order, served=isinstance(tracks, int), frames=frames, **others)
     site, extrapolated = _site_of(model, settings)
-    strayed: list[np.ndarray] = []
+    strayed = np.zeros(2, int)  # far tracks, and all that this call made
 
     def make_rows(first: int, stop: int, on_progress: Callable[[int], None]) -> Columns:
         if isinstance(tracks, int):
@@ -101,7 +102,7 @@ def synthesise_sequences(
             where = tracks[first:stop]
         local = model.localise(where).local
         far = model.is_far(where.reshape(-1, where.shape[2])).reshape(-1, frames).max(axis=1)
-        strayed.append(far)
+        strayed[:] += far.sum(), len(far)
         columns = {
             "csi": model.sample_local(local, None, settings, seed, first, on_progress),
             "far": far,
@@ -122,7 +123,7 @@ def synthesise_sequences(
         "seed": seed,
     }
     _write(model, settings, tracks, recorded, out, timing, make_rows, row_bytes)
-    _warn_if_far(np.concatenate([np.zeros(0, bool), *strayed]), "tracks go")
+    _warn_if_far(strayed[0], strayed[1], "tracks go")
     return order
 
 
@@ -141,13 +142,12 @@ def _site_of(model: SiteModel, settings: Settings) -> tuple[Site, Callable[[int]
     return site, lambda rows: np.ones(rows, bool) if outside else None
 
 
-def _warn_if_far(far: Bool[np.ndarray, " n"], what: str) -> Bool[np.ndarray, " n"]:
-    if far.any():
+def _warn_if_far(far: int, count: int, what: str) -> None:
+    if far:
         note(
-            f"Warning: {far.sum():,} of {len(far):,} {what} far from all training users, "
+            f"Warning: {far:,} of {count:,} {what} far from all training users, "
             "so their channels are guesses. The output marks them as `far`. Check the units."
         )
-    return far
 
 
 def _write(

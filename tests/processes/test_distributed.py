@@ -83,6 +83,21 @@ def test_eight_devices_sample_like_one(command, jchgen_command, fast_run):
 
 
 @pytest.mark.slow
+def test_wideband_rows_do_not_depend_on_hosts_devices_or_a_resumption(
+    command, pair, jchgen_command, twin_run
+):
+    sample = "sample", twin_run, "--count", 40, "--out"
+    for process in pair(*sample, "two", before=SMALL_SHARDS):
+        command.finish(process)
+    lost, *others = sorted(Path("two").glob("shard-*"))
+    assert len(others) > 2
+    lost.unlink()
+    jchgen_command(*sample, "two")
+    jchgen_command(*sample, "one")
+    command.assert_same_data("two", "one", 1e-3)
+
+
+@pytest.mark.slow
 def test_three_devices_sample_like_one(command, jchgen_command, site_run):
     sample = "sample", site_run, "--count", 100, "--out"
     command(*sample, "three.npz", JAX_NUM_CPU_DEVICES=3)
