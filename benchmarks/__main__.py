@@ -14,7 +14,7 @@ import tyro
 from benchmarks import items, presentation
 from benchmarks.results import read
 
-Suite = Literal["site", "forecast", "training", "commands", "tracing", "counts"]
+Suite = Literal["site", "twin", "growth", "forecast", "training", "commands", "tracing", "counts"]
 
 
 def main(
@@ -26,8 +26,8 @@ def main(
     """
     Args:
         out: The folder for the results. Suites that are not run keep the rows that they have there.
-        suites: `commands` needs the rows of `site`, `tracing` the rt extra, and `counts` CUDA's
-            compiler.
+        suites: `commands` needs the rows of `site` and `twin`, `twin` uv for its peer, `tracing`
+            the rt extra, and `counts` CUDA's compiler.
         torch: Also time the PyTorch baselines, if it is installed.
         manual: Put the results into docs/speed.md.
     """

@@ -21,7 +21,15 @@ from jchgen.radio.steering import direct_path
 
 FILE_FLAGS = "--bs-panel 4 8 --ue-panel 2 2 --antenna-order sionna --positions positions.npy"
 FILE_PARTS, PART_ROWS = 120, 2**14
-ROW_BYTES = 1049
+ROW_BYTES, WIDEBAND_ROW_BYTES = 1049, 65_561
+# Flags, counts, and the channels in each row.
+TWIN_JOBS = {
+    "": ("", (15_000, 150_000), 1),
+    " consistent": ("--consistent", (30_000,), 1),
+    " paths": ("--paths", (300_000,), 1),
+    " best guess": ("--best-guess", (15_000,), 1),
+    " sequences": ("--frames 16 --frame-period-s 1e-3 --speed-kmh 3 30", (2000,), 16),
+}
 
 
 def run(results: Results) -> None:
@@ -57,6 +65,26 @@ def run(results: Results) -> None:
             add(f"inspect 2 GB, {file}", f"inspect {file} --out made.png {FILE_FLAGS}", rows)
             add(f"convert 2 GB, {file}", f"convert {file} --out made {FILE_FLAGS}", rows)
             (folder / file).unlink()
+
+
+def twin(results: Results) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder, grid = Path(name), "--subcarriers 64 --subcarrier-spacing-hz 360e3"
+        figures = _measure("train --train-size 200 --workdir run", folder)
+        results.add("train, 200 wideband users, cold cache", **figures)
+        disk = results.limits["disk_bytes_per_s"] / WIDEBAND_ROW_BYTES
+        for work, (flags, counts, frames) in TWIN_JOBS.items():
+            # Paths are far smaller than channels, and have no subcarriers.
+            paths = "--paths" in flags
+            sampler = results.best_rate("twin", f"site_fast, wideband{work}, to NumPy")
+            for out in ("made.npz", "made") if not work else ("made.npz",):
+                command = f"sample run {flags} {'' if paths else grid} --out {out} --count"
+                _measure(f"{command} {2048 // frames}", folder)  # compiles
+                for count in counts:
+                    figures = _measure(f"{command} {count}", folder, count * frames)
+                    share = figures["per_second"] / (sampler if paths else min(disk, sampler))
+                    kind = ".npz" if "." in out else "a folder"
+                    results.add(f"sample wideband{work} to {kind}", **figures, of_limit=share)
 
 
 def _slower_of_sampler_and_disk(results: Results) -> float:

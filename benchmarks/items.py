@@ -76,7 +76,8 @@ ITEMS = {
     "site_fast trained": _trained("scores.site", "site_fast", minutes=1.5),
     "forecast_fast, 30 draws": Item("forecast", "forecast.fast", ("30",), 1.1),
     "forecast_fast stream": Item("forecast", "forecast.stream"),
-    "twin sampling": Item("site", "site.wideband", minutes=2),
+    "twin sampling": Item("twin", "twin.sampling", minutes=3),
+    "twin growth": Item("growth", "twin.growth", minutes=3),
     "cfmm in XLA's usual graphs": Item("site", "site.usual_graphs", (), 0.5, None, USUAL_GRAPHS),
     "cddim sampling": Item("site", "site.sampling", ("cddim",)),
     "PyTorch cddim sampling": _peer("site", "torch_site.sampling", "cddim", minutes=2),
@@ -88,12 +89,14 @@ ITEMS = {
 }
 # These take longer than a borrowed GPU is worth, or do not use it.
 FURTHER_ITEMS = {
+    "Sionna UMa": Item("twin", "twin.sionna"),
     "other panels": Item("site", "site.other_panels"),
     "other predictors": Item("forecast", "forecast.other_sizes"),
     "cfmm training from Python": Item("training", "training.step", ("cfmm", ", from Python")),
     "CRNet training": Item("training", "training.crnet_steps", like_a_command=True),
     "training from records": Item("training", "training.from_records", like_a_command=True),
     "commands": Item("commands", "commands.run"),
+    "twin commands": Item("commands", "commands.twin"),
     "tracing": Item("tracing", "tracing.run", needs="mitsuba"),
     "counts": Item("counts", "counts.run", (), 1, "jax_plugins", {"JAX_PLATFORMS": "cpu"}),
 }

@@ -15,6 +15,8 @@ MODELS = ("site_", "forecast_", "cfmm", "cddim")
 TITLES = {
     "hardware": "Limits of the hardware",
     "site": "Sampling, in channels",
+    "twin": "The wideband twin at 4×32×64, in channels",
+    "growth": "Ten times the job, in channels or users",
     "forecast": "Prediction, in horizons of 10 frames or in single frames",
     "training": "Training, in samples",
     "commands": "Whole commands, in rows",
@@ -86,9 +88,9 @@ def plot(content: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(12, 4.5), layout="constrained")
     for axes, suite in zip(figure.subplots(1, 2), ("site", "forecast"), strict=True):
         best: dict[tuple[str, str], float] = {}
-        for row in rows_of(content, suite):
+        for row in rows_of(content, suite) + rows_of(content, "twin") * (suite == "site"):
             shown = row["work"].endswith(("NumPy", "a frame")) or row["by"] != "jchgen"
-            if shown and not re.search("history|width", row["work"]):
+            if shown and not re.search("history|width|estimates", row["work"]):
                 name = row["work"].removesuffix(", to NumPy").removesuffix(", on the device")
                 rate = row["per_second"] * (HORIZON if name.startswith("forecast_fast") else 1)
                 rate /= row["batch"] if name.endswith("a frame") else 1  # all draws are one frame

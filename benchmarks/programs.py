@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from jchgen.base import devices
-from jchgen.data.built_in import wideband_site
-from jchgen.data.dataset import Columns, Dataset
+from jchgen.data.built_in import USERS_PER_BLOCK, wideband_site
+from jchgen.data.dataset import Columns, Dataset, concatenate, take
 from jchgen.data.pipeline import Index
 from jchgen.downstream.alignment import aligner
 from jchgen.downstream.compression import crnet
@@ -93,9 +93,15 @@ def site_model(config: Any, site: Site = PAPER_SITE) -> SiteModel:
     return SiteModel.of(family, random_variables(family.initialise))
 
 
-def wideband_model(users: int) -> SiteModel:
-    """The twin of the built-in site, at 4×32×64."""
-    config, index = config_of("site_fast"), Index(wideband_site(even_grid(64, 360e3)))
+def wideband_users(count: int, **panels: Panel) -> Dataset[Site]:
+    """The first of the built-in site's, at 4×32×64 unless `panels` say otherwise."""
+    whole = wideband_site(even_grid(64, 360e3), **panels)
+    users = concatenate(whole.blocks[n] for n in range(-(-count // USERS_PER_BLOCK)))
+    return Dataset.in_memory(whole.name, whole.info, take(users, np.s_[:count]))
+
+
+def wideband_model(users: int, **panels: Panel) -> SiteModel:
+    config, index = config_of("site_fast"), Index(wideband_users(users, **panels))
     family = family_of(config.kind).fit(config, index, np.arange(users))
     return SiteModel.of(family, family.initialise(jax.random.key(0)))
 
@@ -119,6 +125,8 @@ def random_variables(initialise: Any) -> Any:
 
 def sampling(model: SiteModel, batch: int, **kind: Any) -> Program:
     local = model.coverage.draw(0, 0, batch)
+    if frames := kind.get("frames"):
+        local = local[:, None].repeat(frames, axis=1)
     *arrays, settings = model.arguments(local, model.settings(**kind), 0, 0, 0, 1)
     return Program(model.family.sampler, tuple(arrays), (settings,))
 

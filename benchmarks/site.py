@@ -8,7 +8,7 @@ from functools import partial
 
 import jax
 
-from benchmarks.programs import BS, config_of, site_model, wideband_model
+from benchmarks.programs import BS, config_of, site_model
 from benchmarks.programs import sampling as program
 from benchmarks.results import Results
 from benchmarks.timing import profile, timed
@@ -39,19 +39,6 @@ def sampling(results: Results, name: str) -> None:
         batches = model.batches(model.full_batch)
         results.add(f"{name}, iterator", **timed(partial(next, batches), model.full_batch))
         results.add("draw_positions", **timed(partial(model.draw_positions, 2**22), 2**22))
-
-
-def wideband(results: Results) -> None:
-    model, name = wideband_model(20 if results.small else 200), "site_fast, wideband"
-    batch = 8 if results.small else model.full_batch
-    for rows in (1, batch):
-        results.add(f"{name}, on the device", **profile(results, program(model, rows), rows))
-    positions = model.draw_positions(batch * (32 if on_cpu() and not results.small else 1))
-    calls = {"": model.sample, " consistent": partial(model.sample, consistent=True)}
-    if not results.small:
-        calls |= {" paths": model.paths, " best guess": model.best_guess}
-    for kind, call in calls.items():
-        results.add(f"{name}{kind}, to NumPy", **timed(partial(call, positions), len(positions)))
 
 
 def usual_graphs(results: Results) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +25,9 @@ def narrowband_site() -> Dataset[Site]:
     return read_records(BUILT_IN_SITE)
 
 
-def wideband_site(subcarriers_hz: Subcarriers = SUBCARRIERS_HZ) -> Dataset[Site]:
+def wideband_site(subcarriers_hz: Subcarriers = SUBCARRIERS_HZ, **panels: Any) -> Dataset[Site]:
     narrowband = narrowband_site()
-    site = replace(narrowband.info, subcarriers_hz=subcarriers_hz)
+    site = replace(narrowband.info, subcarriers_hz=subcarriers_hz, **panels)
     with np.load(PATHS_FILE) as file:
         paths = dict(file)
     users = take(concatenate(narrowband.blocks), np.s_[: row_count(paths)])
