@@ -81,7 +81,7 @@ def _report(runs: Sequence[Path], link: Timing, csi: np.ndarray, snr_db: float) 
     data = Dataset.in_memory("test", link, {"csi": csi})
     scored = evaluate(runs, data, snrs_db=[snr_db], draws=DRAWS, steps=[], seed=0)
     for result in (*scored.runs, *scored.baselines):
-        scores = result.scores[snr_db]
+        scores = result.scores[f"{snr_db:g} dB"]
         coverage = f", coverage {x:.3f}" if (x := scores.get("coverage90")) else ""
         print(f"{Path(result.name).name}: NMSE {scores['nmse_db']:.2f} dB{coverage}")
 

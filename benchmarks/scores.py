@@ -45,7 +45,9 @@ def forecast(results: Results, name: str) -> None:
         spent = _train(results, name, config, config.steps, run := Path(folder))
         draws = 2 if results.small else forecast_evaluation.DEFAULT_DRAWS
         settings = {"snrs_db": [SNR_DB], "draws": draws, "steps": [], "seed": 0}
-        scores = forecast_evaluation.evaluate([run], None, **settings).runs[0].scores[SNR_DB]
+        scores = (
+            forecast_evaluation.evaluate([run], None, **settings).runs[0].scores[f"{SNR_DB:g} dB"]
+        )
     results.add(name, **spent, **{key: scores[key] for key in ("nmse_db", "coverage90_linear")})
 
 

@@ -1,9 +1,10 @@
 """Settings are frozen dataclasses whose annotations carry their ranges."""
 
 import dataclasses
+import difflib
 import json
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
@@ -37,6 +38,16 @@ def checked[T](settings: T) -> T:
                 names.append(str(part))
                 fields = fields[part]
         raise UserError(f"{flag('.'.join(names))} {first['input']}: {first['msg']}.") from None
+
+
+def require_known(schema: Any, names: Iterable[str]) -> None:
+    """Of the fields of a dataclass."""
+    known = [field.name for field in dataclasses.fields(schema)]
+    for name in names:
+        if name not in known:
+            like = difflib.get_close_matches(name, known, 1)
+            hint = f"Did you mean {like[0]}?" if like else f"There are: {', '.join(known)}."
+            raise UserError(f"There is no setting {name}. {hint}")
 
 
 def flag(field: str) -> str:

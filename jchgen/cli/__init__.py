@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from jchgen.base.errors import UserError, first_line, out_of_memory
+from jchgen.base.version import VERSION
 from jchgen.cli import process
 
 COMMANDS = {
     "train": "Learn a site's channels, or to predict CSI; run it again to resume",
     "sample": "Generate channels from a run",
     "predict": "Forecast CSI from its history",
-    "evaluate": "Score runs beside simple baselines",
+    "evaluate": "Score runs, or any tool's output, beside simple baselines",
     "downstream compression": "Test whether generated channels help CRNet to compress CSI",
     "downstream alignment": "Test whether they help a network to align beams",
     "downstream estimation": "Test whether a twin helps to estimate channels from few pilots",
@@ -28,7 +29,7 @@ MEMORY_REMEDY = (
     "Ask for fewer --draws or a smaller --batch-size, or free some. Finished work is kept."
 )
 USAGE = "\n".join(
-    ["usage: jchgen COMMAND [--help]", ""]
+    ["usage: jchgen COMMAND [--help] | --version", ""]
     + [f"  {command:<24}{summary}" for command, summary in COMMANDS.items()]
     + ["", "example: jchgen train && jchgen sample runs/site_fast --count 1000 --out channels.npz"]
 )
@@ -61,6 +62,9 @@ def _leave(message: str, status: int) -> NoReturn:
 
 
 def _dispatch(arguments: list[str]) -> None:
+    if arguments == ["--version"]:
+        print(f"jchgen {VERSION}")
+        return
     for words in map(str.split, COMMANDS):
         if arguments[: len(words)] == words:
             if words[0] in COMPUTING:

@@ -51,4 +51,7 @@ def run(arguments: list[str]) -> None:
     test = open_if_given(given.test, given.file, Site)
     with files.exclusive_file(given.out / METRICS_FILE, given.overwrite):
         results = compare(list(map(locate, dict.fromkeys(given.runs))), test, settings)
-        make_report(results, as_json(settings)).naming_unfinished(given.runs).publish(given.out)
+        data = str(given.test or f"the test split of {given.runs[0]}")
+        make_report(results, as_json(settings), data).naming_unfinished(given.runs).publish(
+            given.out
+        )

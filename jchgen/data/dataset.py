@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ KINDS: dict[str, type] = {"site": Site, "forecast": Timing}
 """The kind of data that each task takes."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Dataset[Info: Site | Timing]:
     name: str
     info: Info
@@ -77,6 +78,52 @@ class Dataset[Info: Site | Timing]:
         columns["channels"] = to_order(self.info, columns["channels"], order)
         said = {} if order == self.info.antenna_order == OUR_ORDER else {"antenna_order": order}
         return columns | said
+
+    def __len__(self) -> int:
+        return int(self._starts[-1]) // (self.draws or 1)
+
+    def __bool__(self) -> bool:
+        """True, as asking for the length may read every block."""
+        return True
+
+    def __getitem__(self, rows: Any) -> "Dataset[Info]":
+        """In memory: the rows of a slice, a mask, a number or a list of numbers."""
+        each, chosen = self.draws or 1, np.ravel(np.arange(len(self))[rows])
+        chosen = (each * chosen[:, None] + np.arange(each)).ravel()
+        order = chosen.argsort(kind="stable")
+        parts = enumerate(np.split(chosen[order], chosen[order].searchsorted(self._starts[1:-1])))
+        read = [take(self.blocks[at], part - self._starts[at]) for at, part in parts if len(part)]
+        columns = take(concatenate(read or [take(self.blocks[0], order)]), order.argsort())
+        blocks = cut(columns, rows_per_block(columns)) or [columns]
+        return Dataset(f"a part of {self.name}", self.info, blocks, self.draws)
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        """A key of `arrays`, which is read once and cannot be changed."""
+        if name not in AXES or name not in self.blocks[0]:
+            raise AttributeError(f"This dataset has no {name}.")
+        values = self.column(name)
+        if name == "channels" and isinstance(self.info, Site):
+            values = to_order(self.info, values, self.info.antenna_order)
+        if self.draws:
+            values = values.reshape(-1, self.draws, *values.shape[1:])
+            values = values if name == signal_key(self.info) else values[:, 0]
+        values.flags.writeable = False
+        vars(self)[name] = values
+        return values
+
+    def __repr__(self) -> str:
+        shapes = {name: x.shape[1:] for name, x in next(iter(self.blocks), {}).items()}
+        return f"<Dataset {self.name}, with rows of {shapes}>"
+
+    def column(self, name: str) -> np.ndarray:
+        """As the blocks have it."""
+        return np.concatenate([block[name].copy() for block in self.blocks])
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        """The first row of each block, and then the number of rows."""
+        counts = getattr(self.blocks, "row_counts", None)
+        return np.cumsum([0, *(map(row_count, self.blocks) if counts is None else counts)])
 
     def of_kind(self, kind: type[Any]) -> "Dataset[Any]":
         if not isinstance(self.info, kind):

@@ -73,6 +73,11 @@ class RecordBlocks(Sequence[Columns]):
     def __reduce__(self) -> tuple[Any, ...]:
         return RecordBlocks, (self._folder, self._manifest)
 
+    @property
+    def row_counts(self) -> list[int]:
+        size = self._manifest.rows_per_record
+        return [min(size, n - at) for n in self._manifest.shard_rows for at in range(0, n, size)]
+
     def __len__(self) -> int:
         return int(self._first_record[-1])
 

@@ -36,15 +36,22 @@ def split_by_position(
     holdout: float,
     train_size: int | None,
     seed: int,
+    repeat: int = 0,
 ) -> Split:
-    """The held-out rows do not depend on `train_size`, and smaller sizes are subsets of larger."""
+    """The held-out rows depend on neither `train_size` nor `repeat`, which picks that many.
+
+    Smaller sizes are subsets of larger.
+    """
     rng = np.random.default_rng(seed)
     rows = rng.permutation(np.flatnonzero(usable))
     place = number_places(positions[rows])
     places = place.max(initial=-1) + 1
     rank = rng.permutation(places)[place]
     held_out, validation = held_out_counts(places, holdout)
-    train = limited(rows[rank >= held_out], train_size, holdout)
+    train = rows[rank >= held_out]
+    if repeat and train_size:
+        train = np.random.default_rng((seed, repeat)).permutation(train)
+    train = limited(train, train_size, holdout)
     return Split(train, rows[rank < validation], rows[(validation <= rank) & (rank < held_out)])
 
 

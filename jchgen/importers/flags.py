@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from annotated_types import Ge, Le, MaxLen
 
-from jchgen.base.settings import Count, Finite, Natural, Positive, Vector, checked
+from jchgen.base.settings import Count, Finite, Natural, Positive, Vector, checked, require_known
 from jchgen.importers.formats import FORMATS
 from jchgen.radio.subcarriers import Subcarriers
 
@@ -89,6 +89,7 @@ class FileFlags(SequenceFlags):
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> "FileFlags":
         """From Python, where a name may stand for a list of names."""
+        require_known(cls, keywords)
         names: dict[str, Any] = {
             k: v.split() for k in ("variable", "axes") if isinstance(v := keywords.get(k), str)
         }

@@ -1,21 +1,24 @@
 """The verdict, tables and figure of a downstream comparison."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from jchgen.base.hashing import fingerprint
 from jchgen.data.dataset import row_count
 from jchgen.downstream.arms import Arm
 from jchgen.downstream.trial import Outcome
-from jchgen.report.drawing import plain_text, short
-from jchgen.report.page import Picture, Report, Table
+from jchgen.report.comparison import labelled, labels_of
+from jchgen.report.drawing import draw_intervals, log_x, whole_ticks
+from jchgen.report.page import Report
+from jchgen.report.sheets import Panel, Picture, curve, wrapped
+from jchgen.report.tables import Cell, Table
 from jchgen.report.verdict import against_baseline, clear_sign
 
 LEAST_GAIN_DB = 0.1
-MARKERS = {"scarce": "x", "generator": "o", "free": "^", "stochastic": "s", "all": "*"}
 
 Seeds = dict[Arm, np.ndarray]
 """A score for each seed."""
@@ -33,21 +36,18 @@ def compression(outcome: Outcome, settings: dict[str, Any]) -> Report:
             )
     columns = {"CRNet ↓": crnet, "PCA ↓": pca}
     tables = [
-        _table(f"NMSE in dB, from {x}", arms, columns) for x, arms in _groups(outcome).items()
+        _table(f"nmse-{number}", f"NMSE (dB), from {x}", arms, columns)
+        for number, (x, arms) in enumerate(_groups(outcome).items(), 1)
     ]
-    with plain_text():
-        figure = Figure(figsize=(11, 4.5), layout="constrained")
-        axes = figure.subplots(1, 2, sharey=True)
-        for ax, title, scores in zip(axes, ("CRNet", "PCA"), (crnet, pca), strict=True):
-            _draw_by_size(ax, outcome, scores)
-            ax.set_title(title)
-        axes[0].set_ylabel("NMSE (dB)")
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper")
+    panels = [
+        Panel(title.lower(), partial(_draw_by_size, outcome, title, scores))
+        for title, scores in (("CRNet", crnet), ("PCA", pca))
+    ]
     note = "Bars span one standard deviation over the seeds. Both codes are a quarter of a channel."
     if outcome.real_data.site.subcarriers_hz:
         _, taps, bs = outcome.real_data.test["channels"].shape
         note += f" A channel is {taps} delay taps × {bs} BS {settings['domain']} of one UE antenna."
-    picture = Picture("compression", "NMSE against the number of real samples", note, figure)
+    picture = Picture("compression", "NMSE against the number of real samples", note, panels, 2)
     return _report("CSI compression", verdict, outcome, settings, tables, picture)
 
 
@@ -62,28 +62,30 @@ def alignment(outcome: Outcome, settings: dict[str, Any]) -> Report:
     verdict.append(f"No beam can pass {bound:.1f} dB. A genie's Fourier beam gets {genie:.1f} dB.")
     tables = []
     for title, columns, key in (
-        ("Mean of SNRs in dB", in_db, "snr_db"),
-        ("Linear mean SNR, in dB", linear, "linear_snr_db"),
+        ("Mean of SNRs (dB)", in_db, "snr_db"),
+        ("Linear mean SNR (dB)", linear, "linear_snr_db"),
     ):
         note = ", ".join(f"{name} {x[key]:.2f}" for name, x in outcome.references.items()) + "."
         tables += [
-            _table(f"{title}, from {x}", arms, columns, note)
-            for x, arms in _groups(outcome).items()
+            _table(f"{key.replace('_', '-')}-{number}", f"{title}, from {x}", arms, columns, note)
+            for number, (x, arms) in enumerate(_groups(outcome).items(), 1)
         ]
-    with plain_text():
-        groups, probes = _groups(outcome), list(map(int, outcome.scores))
-        figure = Figure(figsize=(10, 4.5 * len(groups)), layout="constrained")
-        axes = figure.subplots(len(groups), squeeze=False)[:, 0]
-        for ax, (group, arms) in zip(axes, groups.items(), strict=True):
-            for arm in arms:
-                _draw_line(ax, arm, arm.name, probes, [column[arm] for column in in_db.values()])
-            for (name, scores), style in zip(outcome.references.items(), ("-", ":"), strict=True):
-                ax.axhline(scores["snr_db"], color="k", linestyle=style, label=name)
-            ax.set(title=f"From {short(group, 70)}", xlabel="probing pairs", xticks=probes)
-            ax.set_ylabel("mean SNR (dB)")
-            ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    probes, labels = list(map(int, outcome.scores)), _labels(outcome)
+    names = list(dict.fromkeys(arm.name for arm in outcome.arms))
+
+    def draw(group: str, arms: list[Arm], ax: Axes) -> None:
+        for arm in arms:
+            style = curve(names.index(arm.name), labelled(arm.name, labels))
+            _draw_line(ax, probes, [column[arm] for column in in_db.values()], style)
+        for (name, scores), dashes in zip(outcome.references.items(), ("-", ":"), strict=True):
+            ax.axhline(scores["snr_db"], color="k", linestyle=dashes, label=name)
+        title = wrapped(f"From {labelled(group, labels)}", 50)
+        ax.set(title=title, xlabel="probing pairs", ylabel="mean SNR (dB)")
+        ax.xaxis.set_major_locator(whole_ticks())
+
+    panels = [Panel(str(n), partial(draw, *x)) for n, x in enumerate(_groups(outcome).items(), 1)]
     note = "Bars span one standard deviation over the seeds."
-    picture = Picture("alignment", "SNR against the number of probing pairs", note, figure)
+    picture = Picture("alignment", "SNR against the number of probing pairs", note, panels, 2, 2.5)
     return _report("Beam alignment", verdict, outcome, settings, tables, picture)
 
 
@@ -117,27 +119,31 @@ def _verdicts(outcome: Outcome, scores: Seeds, better: int, quantity: str) -> It
             )
 
 
-def _table(title: str, arms: list[Arm], columns: dict[str, Seeds], note: str = "") -> Table:
-    def cell(values: np.ndarray) -> str:
-        return f"{values.mean():.2f}" + (f" ±{values.std(ddof=1):.2f}" if len(values) > 1 else "")
-
-    def name(arm: Arm) -> str:
+def _table(
+    name: str, title: str, arms: list[Arm], columns: dict[str, Seeds], note: str = ""
+) -> Table:
+    def label(arm: Arm) -> str:
         return arm.name if arm.group else f"{arm.name} ({arm.real:,})"
 
-    rows = [[name(arm), *(cell(scores[arm]) for scores in columns.values())] for arm in arms]
-    return Table(title, ["", *columns], rows, note)
+    rows: Any = [(label(arm), [_cell(scores[arm]) for scores in columns.values()]) for arm in arms]
+    return Table(name, title, list(columns), rows, note)
 
 
-def _draw_line(ax: Axes, arm: Arm, label: str, x: list[Any], scores: list[np.ndarray]) -> None:
-    means = [values.mean() for values in scores]
-    spreads = [values.std(ddof=1) if len(values) > 1 else 0 for values in scores]
-    # A label that starts with an underscore would be left out of the legend.
-    ax.errorbar(
-        x, means, spreads, marker=MARKERS[arm.kind], capsize=2, label=f" {short(label, 30)}"
-    )
+def _cell(values: np.ndarray) -> Cell:
+    return Cell(float(values.mean()), None, float(values.std(ddof=1)) if len(values) > 1 else None)
 
 
-def _draw_by_size(ax: Axes, outcome: Outcome, scores: Seeds) -> None:
+def _labels(outcome: Outcome) -> dict[str, str]:
+    return labels_of(x.name.removeprefix("+ ") for x in outcome.arms if x.kind == "generator")
+
+
+def _draw_line(ax: Axes, x: list[Any], scores: list[np.ndarray], style: dict[str, Any]) -> None:
+    cells = list(map(_cell, scores))
+    ends = [(mean - (spread or 0), mean + (spread or 0)) for mean, _, spread in cells]
+    draw_intervals(ax, x, [cell.value for cell in cells], ends, **style)
+
+
+def _draw_by_size(outcome: Outcome, title: str, scores: Seeds, ax: Axes) -> None:
     """Generators of one config form a line, unless a group has several of them."""
     lines: dict[str, list[Arm]] = {}
     for arm in outcome.arms:
@@ -146,13 +152,12 @@ def _draw_by_size(ax: Axes, outcome: Outcome, scores: Seeds) -> None:
         lines.setdefault(label, []).append(arm)
     for number, (label, arms) in enumerate(lines.items()):
         apart = 1.03 ** (number - len(lines) / 2) if arms[0].group else 1  # so that bars show
-        _draw_line(ax, arms[0], label, [x.real * apart for x in arms], [scores[x] for x in arms])
+        style = curve(number, labelled(label, _labels(outcome)))
+        _draw_line(ax, [x.real * apart for x in arms], [scores[x] for x in arms], style)
         if arms[0].kind == "all":
-            ax.axhline(scores[arms[0]].mean(), color="0.5", linestyle="--", linewidth=1)
-    sizes = sorted({arm.real for arm in outcome.arms})
-    ax.set(xscale="log", xlabel="real samples")
-    ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
-    ax.set_xticks([], minor=True)
+            ax.axhline(scores[arms[0]].mean(), color="0.7", linewidth=0.5)
+    log_x(ax, [arm.real for arm in outcome.arms])
+    ax.set(title=title, xlabel="real samples", ylabel="NMSE (dB)")
 
 
 def _report(
@@ -183,9 +188,10 @@ def _report(
         for arm in outcome.arms
     ]
     metrics = {"settings": settings, "test_samples": tested, "arms": arms}
-    return Report(
-        title, verdict, method, metrics | {"references": outcome.references}, tables, [picture]
-    )
+    metrics["references"] = outcome.references
+    checksum = fingerprint([outcome.real_data.test["channels"]])[:16]
+    data = f"{tested:,} test channels (checksum {checksum})"
+    return Report(title, verdict, method, data, metrics, tables, [picture])
 
 
 def _spread(seeds: list[dict[str, float]]) -> dict[str, Any]:

@@ -1,133 +1,104 @@
-"""The verdict, tables and figures of a forecast evaluation."""
+"""The verdict and the tables of a forecast evaluation."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from jchgen.forecast.evaluation.scoring import Evaluation, Result
-from jchgen.report.drawing import draw_latency, plain_text, short
-from jchgen.report.page import Picture, Report, Table
-from jchgen.report.verdict import against_baseline, clear_sign
+from jchgen.base.hashing import fingerprint
+from jchgen.forecast.evaluation.scoring import Evaluation
+from jchgen.forecast.evaluation.trial import Result, case
+from jchgen.report import comparison, forecast_figures, verdict
+from jchgen.report.page import Report
 
 PICTURES = ("forecast", "latency")
-LEAST_GAIN = 0.02
 DRAWS_FOR_COVERAGE = 19  # fewer cannot span 90%
 HONEST = (0.85, 0.95)
 RECORDED = "This is a receiver's raw CSI, so each frame is scored up to its phase and timing."
-HEADINGS = {
-    "nmse_db": "NMSE, dB ↓",
-    "sgcs": "SGCS ↑",
-    "rate": "Rate, bit/s/Hz ↑",
-    "coverage90": "90% coverage",
-    "crps": "CRPS ↓",
-    "rate_crps": "Rate CRPS ↓",
-}
+SHOWN = ["nmse_db", "sgcs", "rate", "coverage90", "crps", "rate_crps"]
 
 
 def make_report(evaluation: Evaluation, settings: dict[str, Any]) -> Report:
-    results = evaluation.runs + evaluation.baselines
+    runs, test, top = evaluation.runs, evaluation.test, case(evaluation.snrs_db[-1])
+    evaluation = replace(evaluation, baselines=comparison.apart(evaluation.baselines, runs))
+    results, count = runs + evaluation.baselines, len(test.csi)
+    # With one antenna there is nothing to precode.
+    trivial = ["sgcs", "rate"] * (test.csi.shape[2] == 1)
+    shown = [key for key in SHOWN if key not in trivial]
+    judged = [key for key in shown if key != "coverage90"]
+    pairs = comparison.pairs(runs, evaluation.baselines, top, judged)
     metrics = {
         "settings": settings,
-        "test_samples": evaluation.sequences,
-        "history": len(evaluation.example_history),
-        "horizon": len(results[0].example_truth),
+        "test_samples": count,
+        "history": test.history,
+        "horizon": test.csi.shape[1] - test.history,
         "recorded": evaluation.recorded,
-        "runs": _by_name(evaluation.runs),
-        "baselines": _by_name(evaluation.baselines),
+        "trivial": trivial,
+        **comparison.as_metrics(runs, evaluation.baselines, pairs),
     }
-    summary = (
-        f"{evaluation.sequences:,} sequences with noise added to their histories, against "
-        f"{settings['draws']} draw(s) of each future. The baselines need no training. The rate is "
-        "that of a precoder made from the forecast; for hold, that is stale CSI."
+    method = (
+        f"{count:,} sequences with noise added to their histories, against {settings['draws']} "
+        f"draw(s) of each run, and all those of a generated file. {comparison.INTERVALS} The "
+        "baselines need no training. The rate is that of a precoder made from the forecast; for "
+        "hold, that is stale CSI."
     )
-    snrs = sorted(results[0].scores, reverse=True)
+    cases = [
+        name
+        for snr in map(case, reversed(evaluation.snrs_db))
+        for name in runs[0].scores
+        if name.partition(",")[0] == snr
+    ]
     tables = [
-        Table.of(f"Input at {snr:g} dB SNR", HEADINGS, {r.name: r.scores[snr] for r in results})
-        for snr in snrs
+        comparison.case_table(file, f"Input at an SNR of {name}", results, name, shown)
+        for name, file in comparison.file_names(cases).items()
     ]
-    with plain_text():
-        errors = Figure(figsize=(11, 7.5), layout="constrained")
-        (fan, by_frame), (reliability, by_snr) = errors.subplots(2, 2)
-        _draw_fan(fan, evaluation, snrs[0])
-        _draw_errors(by_frame, by_snr, results, snrs)
-        _draw_reliability(reliability, results, snrs[0])
-        speed = Figure(figsize=(8, 4), layout="constrained")
-        points = [(each.latency_ms, each.scores[snrs[0]]["nmse_db"]) for each in results]
-        draw_latency(ax := speed.subplots(), points, f"NMSE at {snrs[0]:g} dB")
-        speed.legend(
-            ax.lines, [short(each.name, 36) for each in results], loc="outside right upper"
-        )
-    pictures = [
-        Picture("forecast", "Fan, error and reliability", "Calibrated is on the diagonal.", errors),
-        Picture("latency", "Error against latency", "For all draws of one user, to NumPy.", speed),
-    ]
-    verdict = [_verdict(run, evaluation.baselines, snrs) for run in evaluation.runs]
-    verdict += [RECORDED] * evaluation.recorded
-    return Report("CSI forecasts", verdict, summary, metrics, tables, pictures)
+    tables += comparison.pair_tables(pairs, judged, f" at an SNR of {top}")
+    each = {"row": np.arange(count) if test.rows is None else test.rows} | evaluation.keys
+    rows = {name: np.tile(x, len(evaluation.snrs_db)) for name, x in each.items()}
+    rows["input_snr_db"] = np.repeat(evaluation.snrs_db, count)
+    sentences = [_verdict(run, evaluation, cases, judged) for run in runs]
+    source = test.source.name if test.source else "the simulated link of the first run's config"
+    return Report(
+        "CSI forecasts",
+        sentences + [RECORDED] * evaluation.recorded,
+        method,
+        f"{source} (checksum {fingerprint([test.csi])[:16]})",
+        metrics,
+        tables,
+        forecast_figures.pictures(evaluation),
+        comparison.row_columns(results, rows),
+    )
 
 
-def _verdict(run: Result, baselines: list[Result], snrs: list[float]) -> str:
+def _verdict(run: Result, evaluation: Evaluation, cases: list[str], judged: list[str]) -> str:
+    baselines, snrs = evaluation.baselines, [case(x) for x in reversed(evaluation.snrs_db)]
+    if run.scores[snrs[0]].units < verdict.FEWEST_JUDGED:
+        return verdict.too_few(run.name, run.scores[snrs[0]], "nmse_db", "sequences")
     signs, figures = [], []
     for snr in snrs:
-        best = min(baselines, key=lambda each: each.scores[snr]["nmse_db"])
-        least = LEAST_GAIN * best.errors[snr].mean()
-        signs.append(clear_sign(best.errors[snr] - run.errors[snr], least))
-        ours, theirs = (each.scores[snr]["nmse_db"] for each in (run, best))
-        figures.append(f"{ours:.1f} dB against {theirs:.1f} for {best.name} at {snr:g} dB SNR")
-    unbeaten = [f"{snr:g}" for snr, sign in zip(snrs, signs, strict=True) if sign == min(signs)]
-    where = f" at {' and '.join(unbeaten)} dB SNR" if len(set(signs)) > 1 else ""
-    verdict = f"{against_baseline(run.name, min(signs))}{where}: NMSE {'; '.join(figures)}."
-    ours, stale = (each.scores[snrs[0]] for each in (run, baselines[0]))
-    verdict += (
-        f" At {snrs[0]:g} dB its precoder gives {ours['rate']:.2f} bit/s/Hz, against "
-        f"{stale['rate']:.2f} from stale CSI and {ours['perfect_rate']:.2f} from perfect CSI."
-    )
-    if len(run.example) < DRAWS_FOR_COVERAGE:
-        return verdict
-    covered = [run.scores[snr]["coverage90"] for snr in snrs]
-    low, high = min(covered), max(covered)
-    honesty = "too narrow" if low < HONEST[0] else "too wide" if high > HONEST[1] else "about right"
-    span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (low, high)))
-    return f"{verdict} Its 90% intervals are {honesty}: they cover {span}."
-
-
-def _by_name(results: list[Result]) -> dict[str, Any]:
-    return {
-        each.name: {f"{snr:g} dB": scores for snr, scores in each.scores.items()}
-        | {"latency_ms": each.latency_ms}
-        for each in results
-    }
-
-
-def _draw_fan(ax: Axes, evaluation: Evaluation, snr: float) -> None:
-    run = evaluation.runs[0]
-    history, future = (
-        np.where(x, x.real, np.nan) for x in (evaluation.example_history, run.example_truth)
-    )
-    ahead = np.arange(len(future)) + 1
-    fan = ax.plot(ahead, run.example[:50].real.T, ".-", ms=2, color="C0", alpha=0.25, linewidth=1)
-    truth = ax.plot(ahead, future, ".-", color="k")
-    measured = ax.plot(np.arange(-len(history), 0) + 1, history, ".-", color="C3", linewidth=0.5)
-    labels = ["true", "measured", f"draws of {short(run.name)}"]
-    ax.legend([truth[0], measured[0], fan[0]], labels)
-    ax.set(title=f"One coefficient at {snr:g} dB", xlabel="frames ahead", ylabel="real part")
-
-
-def _draw_errors(by_frame: Axes, by_snr: Axes, results: list[Result], snrs: list[float]) -> None:
-    for result in results:
-        errors = np.array(result.scores[snrs[0]]["per_frame"]["nmse_db"], float)
-        by_frame.plot(np.arange(len(errors)) + 1, errors, ".-")
-        by_snr.plot(snrs, [result.scores[snr]["nmse_db"] for snr in snrs], ".-")
-    by_frame.legend(by_frame.lines, [short(result.name) for result in results])
-    by_frame.set(title=f"Error at {snrs[0]:g} dB", xlabel="frames ahead", ylabel="NMSE (dB)")
-    by_snr.set(title="Error over the horizon", xlabel="input SNR (dB)", ylabel="NMSE (dB)")
-
-
-def _draw_reliability(ax: Axes, results: list[Result], snr: float) -> None:
-    ax.plot([0, 1], [0, 1], "--", color="0.6")
-    for number, result in enumerate(results):
-        if curve := result.scores[snr].get("reliability"):
-            ax.plot(curve["nominal"], curve["covered"], ".-", color=f"C{number}")
-    ax.set(title=f"Reliability at {snr:g} dB", xlabel="nominal coverage", ylabel="true coverage")
+        best = verdict.best_of(baselines, snr, "nmse_db")
+        signs.append(verdict.lead(run.scores[snr], best.scores[snr], "nmse_db"))
+        ours = verdict.figure(run.scores[snr], "nmse_db", interval=True)
+        theirs = verdict.figure(best.scores[snr], "nmse_db")
+        figures.append(f"{ours} against {theirs} for {best.name} at {snr} SNR")
+    unbeaten = [snr for snr, sign in zip(snrs, signs, strict=True) if sign == min(signs)]
+    where = f" at {' and '.join(unbeaten)} SNR" if len(set(signs)) > 1 else ""
+    keys = [key for key in judged if key != "nmse_db" or min(signs) >= 0]
+    lost = verdict.losses(run, baselines, {x: f"At {x}, it" for x in cases}, keys)
+    opening = verdict.opening(run.name, "nmse_db", min(signs), bool(lost))
+    sentences = [f"{opening}{where}: NMSE {'; '.join(figures)}.", *lost]
+    if "rate" in judged:
+        own, stale = (each.scores[snrs[0]] for each in (run, baselines[0]))
+        sentences.append(
+            f"At {snrs[0]} its precoder gives {own['rate']:.2f} bit/s/Hz, against "
+            f"{stale['rate']:.2f} from stale CSI and {own['perfect_rate']:.2f} from perfect CSI."
+        )
+    if len(run.example) >= DRAWS_FOR_COVERAGE:
+        covered = [run.scores[snr]["coverage90"] for snr in snrs]
+        low, high = min(covered), max(covered)
+        width = (
+            "too narrow" if low < HONEST[0] else "too wide" if high > HONEST[1] else "about right"
+        )
+        span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (low, high)))
+        sentences.append(f"Its 90% intervals are {width}: they cover {span}.")
+    return " ".join(sentences)

@@ -15,12 +15,13 @@ from jchgen.importers.flags import FileFlags
 from jchgen.importers.opening import stream_dataset
 from jchgen.radio.panels import Site
 from jchgen.report.drawing import (
+    draw_beam_map,
     draw_beam_power,
     draw_delay_profile,
+    draw_distribution,
     draw_map,
-    horizontal_beam,
-    plain_text,
 )
+from jchgen.report.sheets import PAGE_INCHES, Scale, Sheet, curve, styled, wrapped
 from jchgen.site.evaluation.delays import delay_spread_s, has_delays, tap_delays_s
 from jchgen.site.evaluation.metrics import effective_rank, traits
 from jchgen.training.run_files import (
@@ -36,14 +37,15 @@ SIMULATED_SEQUENCES = 50
 
 
 def inspect(path: Path, flags: FileFlags) -> tuple[dict[str, str], Figure]:
-    with plain_text():
-        figure = Figure(figsize=(11, 8), layout="constrained")
+    with styled():
+        figure = Sheet(PAGE_INCHES, 5.4)
         if (locate(path) / CONFIG_FILE).exists():
             facts, dataset = _run_facts(locate(path))
         else:
             facts, dataset = {}, stream_dataset(path, flags)
         summary = summarise(dataset)
-        figure.suptitle(f"{path}: {facts.get('Shown below', summary.facts['Holds'])}")
+        shown = facts.get("Shown below", summary.facts["Holds"])
+        figure.suptitle(wrapped(f"{path}: {shown}", 100))
         draw = _draw_site if isinstance(summary.info, Site) else _draw_sequences
         return facts | summary.facts | draw(figure, summary), figure
 
@@ -96,23 +98,28 @@ def _draw_site(figure: Figure, summary: Summary) -> dict[str, str]:
     found = traits(site, sample["channels"])
     profiles, ranks, gains = found["profile"], found["rank"], found["gain_db"]
     axes = figure.subplots(2 + has_delays(site), 2)
-    figure.set_figheight(4 * len(axes))
+    figure.set_figheight(2.7 * len(axes))
     (coverage, dominant), (power, rank) = axes[:2]
-    draw_map(coverage, site, sample["positions"], gains, "gain (dB)", vmin=np.percentile(gains, 2))
-    coverage.set_title("Coverage")
-    beams = horizontal_beam(site, profiles)
-    draw_map(dominant, site, sample["positions"], beams, "horizontal beam", cmap="turbo")
-    dominant.set_title("Dominant BS beam")
-    image = draw_beam_power(power, site, profiles.mean(axis=0))
-    figure.colorbar(image, ax=power, label="dB below the peak")
-    power.set(title="Mean power per BS beam, broadside in the middle")
-    power.set(xlabel="horizontal", ylabel="vertical")
+    places = sample["positions"]
+    floor = np.percentile(gains, 2)
+    _titled(
+        coverage,
+        "Coverage; a triangle is a BS",
+        draw_map(coverage, site, places, gains, "gain (dB)", vmin=floor),
+    )
+    _titled(dominant, "Dominant BS beam", draw_beam_map(dominant, site, places, profiles))
+    _titled(power, "Mean power per BS beam", draw_beam_power(power, site, profiles.mean(axis=0)))
     _draw_ranks(rank, sample, ranks)
     strongest = profiles.max(axis=1) / profiles.sum(axis=1)
     return {
         "Strongest beam": f"{np.median(strongest):.0%} of a user's power, median of {len(ranks):,}",
         "Effective rank": f"{ranks.mean():.2f}, mean of {len(ranks):,}",
     } | (_draw_delays(axes[2], site, sample, found["delay_profile"]) if has_delays(site) else {})
+
+
+def _titled(ax: Axes, title: str, scale: Scale) -> None:
+    ax.set_title(title)
+    ax.figure.colorbar(scale.colours, ax=ax, label=scale.label, ticks=scale.ticks)
 
 
 def _draw_delays(
@@ -122,8 +129,8 @@ def _draw_delays(
     draw_delay_profile(mean, site, profiles.mean(axis=0))
     mean.set_title("Mean delay profile")
     spreads_ns = 1e9 * delay_spread_s(site, profiles)
-    draw_map(spread, site, sample["positions"], spreads_ns, "ns", cmap="magma")
-    spread.set_title("RMS delay spread")
+    scale = draw_map(spread, site, sample["positions"], spreads_ns, "spread (ns)", cmap="magma")
+    _titled(spread, "RMS delay spread", scale)
     tap_ns, steps = 1e9 * abs(tap_delays_s(site)[1]), np.diff(site.subcarriers_hz or ())
     empty = np.count_nonzero(~sample["channels"].any(axis=(0, 1, 2)))
     spacing = f"{steps.min() / 1e3:g}" + f" to {steps.max() / 1e3:g}" * bool(np.ptp(steps) > 1)
@@ -137,10 +144,10 @@ def _draw_ranks(ax: Axes, sample: Columns, ranks: np.ndarray) -> None:
     groups = {"all": ranks}
     if "los" in sample:
         groups |= {"line of sight": ranks[sample["los"]], "without": ranks[~sample["los"]]}
-    for name, values in groups.items():
+    for number, (name, values) in enumerate(groups.items()):
         if len(values):
-            ax.ecdf(values, label=name)
-    ax.set(title="Effective rank", xlabel="rank", ylabel="share of channels below")
+            draw_distribution(ax, values, number, **curve(number, name))
+    ax.set(title="Effective rank", xlabel="rank")
     ax.legend(loc="lower right")
 
 
@@ -150,8 +157,8 @@ def _draw_sequences(figure: Figure, summary: Summary) -> dict[str, str]:
     (series, doppler), (cells, ranks) = figure.subplots(2, 2)
     frames = csi.shape[1]
     series.plot(csi[0, :, 0, 0].real, ".-", label="real")
-    series.plot(csi[0, :, 0, 0].imag, ".-", label="imaginary")
-    series.set(title="One coefficient", xlabel="frame")
+    series.plot(csi[0, :, 0, 0].imag, "x--", label="imaginary")
+    series.set(title="One coefficient", xlabel="frame", ylabel="value over its RMS")
     series.legend()
 
     window = np.hanning(frames + 2)[1:-1, None, None]
@@ -160,11 +167,15 @@ def _draw_sequences(figure: Figure, summary: Summary) -> dict[str, str]:
     spectrum = np.fft.fftshift(power / power.sum())
     doppler.plot(cycles / (period or 1), 10 * np.log10(spectrum / spectrum.max() + 1e-9))
     unit = "Hz" if period else "cycles per frame"
-    doppler.set(title="Doppler spectrum", xlabel=unit, ylabel="dB below the peak")
+    doppler.set(
+        title="Doppler spectrum",
+        xlabel=f"Doppler shift ({unit})",
+        ylabel="power over the peak (dB)",
+    )
 
     grid = (abs(np.fft.fft(np.fft.ifft(csi), axis=2)) ** 2).mean(axis=(0, 1))
     image = cells.imshow(10 * np.log10(np.fft.fftshift(grid, 0) / grid.max() + 1e-9), aspect="auto")
-    figure.colorbar(image, ax=cells, label="dB below the peak")
+    figure.colorbar(image, ax=cells, label="power over the peak (dB)")
     cells.set(title="Mean power", xlabel="delay tap", ylabel="beam")
     _draw_ranks(ranks, {}, effective_rank(csi[:, 0]))
     ranks.set_title("Effective rank of a frame")

@@ -40,7 +40,10 @@ class Coverage:
 
     def is_far(self, positions: Float[np.ndarray, "n coordinates"]) -> Bool[np.ndarray, " n"]:
         """Whether each lies where training had no users. Positions are the user's, in metres."""
-        distances, nearest = self._search.nearest(self._map.apart(self._map.to_local(positions)))
+        return self.is_far_local(self._map.to_local(positions))
+
+    def is_far_local(self, local: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, " n"]:
+        distances, nearest = self._search.nearest(self._map.apart(local))
         return (distances > FAR * self._spacing[nearest] + SAME_PLACE_M)[:, 0]
 
     def draw(self, seed: int, first: int, count: int) -> Float[Array, "count 3"]:

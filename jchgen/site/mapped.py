@@ -1,5 +1,6 @@
 """What a site model knows of positions: where its users are, and in which coordinates."""
 
+import warnings
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -101,3 +102,11 @@ class MappedModel(Model[SiteFamily]):
         elif doubted and not as_given:
             require_metres(self.site_map, positions)
         return self.site_map.to_local(positions)
+
+    def _warn_if_far(self, local: Float[np.ndarray, "n 3"]) -> None:
+        if far := self.coverage.is_far_local(local).sum():
+            warnings.warn(
+                f"{far:,} of {len(local):,} positions are far from all training users, so their "
+                "channels are guesses. model.is_far marks them. Check the units.",
+                stacklevel=3,
+            )

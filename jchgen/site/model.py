@@ -166,14 +166,17 @@ class SiteModel(MappedModel):
         on the seed, the number of its draw and the number of its position, which counts from
         `first`. So a long list can be sampled in pieces. If `consistent`, each draw is one world,
         in which a channel depends on its position and not on that number. Antennas are in the order
-        of the training data, unless `antenna_order` names another. `as_given` skips the check that
-        the positions are not latitude and longitude. In an outage a draw is zeros, unless the
+        of the training data, unless `antenna_order` names another. `as_given` skips the checks that
+        the positions are neither latitude and longitude nor far.
+        In an outage a draw is zeros, unless the
         users are known to be `served`.
         """
         settings = self.settings(
             steps, antenna_order, subcarriers_hz, served, consistent=consistent
         )
         local = self._local(positions, as_given, doubted=not consistent)
+        if not as_given:
+            self._warn_if_far(local)
         return writable(self.sample_local(local, draws, settings, seed, first, on_progress))
 
     def best_guess(

@@ -12,6 +12,8 @@ from jaxtyping import Array, Float, Int
 from scipy.spatial import KDTree
 
 SPACING_NEIGHBOUR = 3
+# For these, starting threads takes longer than the search.
+FEW_ROWS = 1000
 LEAVES_PER_USER = 64
 DEPTHS = (12, 18)
 # XLA's time and memory for compiling one kernel can grow exponentially with its levels.
@@ -30,7 +32,7 @@ class NeighbourSearch:
     ) -> tuple[Float[np.ndarray, "n count"], Int[np.ndarray, "n count"]]:
         """Distances and rows, after the `skip` nearest. If they run out, the farthest repeats."""
         ranks = np.minimum(np.arange(count) + skip + 1, len(self.places))
-        return self._tree.query(positions, ranks, workers=-1)
+        return self._tree.query(positions, ranks, workers=-1 if len(positions) > FEW_ROWS else 1)
 
     def spacing(self) -> Float[np.ndarray, " places"]:
         """From each place to its third nearest."""

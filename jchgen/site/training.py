@@ -55,7 +55,7 @@ def train(config: SiteConfig, dataset: Dataset[Site] | None, run: Path) -> None:
     index = Index(dataset)
     usable = _without_strays(index)
     split = split_by_position(
-        index.positions, usable, config.holdout, config.train_size, config.split_seed
+        index.positions, usable, config.holdout, config.train_size, config.split_seed, config.seed
     )
     config.total_steps(len(split.train))  # refuses a config without a length
     data = {"site": as_json(dataset.info), "fingerprint": index.fingerprint}

@@ -50,7 +50,7 @@ class TrainConfig:
     holdout: ProperShare = 0.1
     """Share of the data kept for validation (half of it, at most 500) and test (the rest)."""
     seed: Natural = 0
-    """Seed of the initial weights, the batches and the noise."""
+    """Seed of the initial weights, the batches, the noise, and a site's --train-size users."""
     split_seed: Natural = 0
     """Seed of the split. Runs that share it and --holdout have the same test set."""
     optimizer: Optimizer = Optimizer()

@@ -63,5 +63,6 @@ def test_a_still_receiver_is_scored_up_to_each_frames_phase_and_timing(jchgen_co
     assert report["test_samples"] == 2
     assert report["runs"]["pretrained"]["20 dB"]["nmse_db"] < -22
     assert mean["frames"] == 30
-    assert mean["nmse_db"] == pytest.approx(-20 - 10 * np.log10(30), abs=0.7)
+    grid_error = (2 * np.pi / (12 * 64)) ** 2  # of a timing that is found to 1/64 of a tap
+    assert mean["nmse_db"] == pytest.approx(10 * np.log10(0.01 / 30 + grid_error), abs=0.7)
     assert hold["rate"] < mean["rate"] < mean["perfect_rate"]

@@ -138,4 +138,4 @@ def test_a_restored_run_takes_a_step(tmp_path, capsys, name, data):
     log = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     assert [x["gradient_norm"] > 0 for x in log if x["step"] > made and "loss" in x] == [True]
     # A run of the kind `paths` ships its first weights if its training did not help.
-    assert (finished.fingerprint() == stopped.fingerprint()) == ("Kept 0%" in said)
+    assert (finished.fingerprint() == stopped.fingerprint()) == ("gained nothing" in said)

@@ -13,20 +13,33 @@ Frames = Complex[np.ndarray, "n frames antennas subcarriers"]
 COARSE_PER_TAP = 4
 FINE = np.linspace(-1, 1, 33)
 MOST_TAPS_PER_SUBCARRIER = 8
+SCORED_PER_TAP = 64
 STEADY = 0.9
 
 
-def aligned(frames: Frames, target: Frames, subcarriers_hz: Subcarriers | None) -> Frames:
-    """Each of `frames`, at the phase and timing that bring it closest to its `target`."""
+def aligned(
+    frames: Frames, target: Frames, subcarriers_hz: Subcarriers | None, scored: bool = False
+) -> Frames:
+    """Each of `frames`, at the phase and timing that bring it closest to its `target`.
+
+    If they are to be `scored`, the timing is one of a fixed grid, so that any tool finds the same.
+    """
     steps = np.array(subcarriers_hz or range(frames.shape[-1]), float)
     steps /= np.median(np.diff(steps)) if len(steps) > 1 else np.inf
     taps = min(math.ceil(np.ptp(steps)) + 1, MOST_TAPS_PER_SUBCARRIER * len(steps))
     timings = np.fft.fftfreq(COARSE_PER_TAP * taps)
     products = (frames.conj() * target.astype(np.complex128)).sum(axis=2)
-    turn = np.ones_like(products)
+    turn, timing = np.ones_like(products), np.zeros(products.shape[:2])
     for tried in (timings, FINE / len(timings), FINE / len(timings) / (len(FINE) // 2)):
         tones = np.exp(2j * np.pi * np.outer(tried, steps))
-        turn *= tones[abs((products * turn.conj()) @ tones.conj().T).argmax(axis=-1)]
+        best = abs((products * turn.conj()) @ tones.conj().T).argmax(axis=-1)
+        turn, timing = turn * tones[best], timing + tried[best]
+    if scored:
+        gaps = SCORED_PER_TAP * (len(steps) if taps < 2 * len(steps) else taps) - 1
+        either = (np.floor((timing + 0.5) * gaps) + np.arange(2)[:, None, None]) / gaps - 0.5
+        tones = np.exp(2j * np.pi * either[..., None] * steps)
+        nearer = abs(np.vecdot(tones, products)).argmax(axis=0)
+        turn = np.where(nearer[..., None], tones[1], tones[0])
     turn *= np.exp(1j * np.angle((products * turn.conj()).sum(axis=-1, keepdims=True)))
     return (frames * turn[:, :, None]).astype(frames.dtype)
 

@@ -8,7 +8,11 @@ from jaxtyping import Bool, Complex, Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import gammaincinv
 
-from jchgen.forecast.evaluation.alignment import Frames
+from jchgen.base.errors import UserError
+from jchgen.data.dataset import Dataset, Timing
+from jchgen.data.windows import FEWEST_MEASURED_FRAMES
+from jchgen.forecast import times
+from jchgen.forecast.evaluation.alignment import Frames, turned_to_match
 
 Taps = Complex[np.ndarray, "taps frames antennas"]
 
@@ -23,6 +27,28 @@ POOLED_UPDATES, TAP_UPDATES = 6, 10
 QUIET_SHARE = 0.15
 MOST_INDEPENDENT_CELLS = 256
 FILTER_VALUES = 2**22
+
+
+def outputs(data: Dataset[Timing], horizon: int, draws: int, seed: int) -> dict[str, np.ndarray]:
+    """From the frames before the key `past`, or else from all. `mean` takes them all."""
+    history, link = data.column("csi")[:, : data.info.past], data.info
+    if (measured := history.any(axis=(2, 3)).sum(axis=1).min()) < FEWEST_MEASURED_FRAMES:
+        raise UserError(
+            f"A sequence of {data.name} has {measured} measured frames, and a forecast needs "
+            f"{FEWEST_MEASURED_FRAMES}."
+        )
+    history = turned_to_match(history, link.subcarriers_hz) if link.recorded else history
+    at, rng = times.even(len(history), history.shape[1], horizon), np.random.default_rng(seed)
+    if "times_s" in data.blocks[0]:
+        times_s = data.column("times_s")[:, : link.past]
+        at = times.in_frames(times_s, history.shape[1], horizon, link.frame_period_s)
+    made = {
+        "hold": hold(history, horizon)[:, None],
+        "mean": mean(history, horizon, history.shape[1])[:, None],
+        "autoregressive": autoregressive(history, horizon)[:, None],
+        "wiener": [each.draws(rng, draws, each.noise) for each in posteriors(history, at)],
+    }
+    return {name: np.asarray(x, np.complex64) for name, x in made.items()}
 
 
 def hold(history: Frames, horizon: int) -> Frames:

@@ -1,11 +1,13 @@
 """The prediction paper's metrics (eq. 13 to 16) and a precoder's, at the data's own scale."""
 
+from collections.abc import Callable
 from typing import Any
 
 import chex
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
+from jchgen.base.bootstrap import EXACT, Averages
 from jchgen.data.dataset import Columns
 
 LEVELS = np.arange(1, 10) / 10
@@ -57,32 +59,56 @@ def per_frame(
 
 
 def summarise(scores: Columns) -> dict[str, Any]:
-    """Averages over the horizon, and under "per_frame" each frame's own: None if never measured."""
-    scored = scores["values"].any(axis=0)
-    sums = {name: column.sum(axis=0)[scored] for name, column in scores.items()}
-    values, subcarriers = sums.pop("values"), sums.pop("subcarriers")
-    frames = {"nmse": sums.pop("error") / sums.pop("power")}
-    for name, total in sums.items():
-        frames[name] = (total.T / (subcarriers if name in BY_SUBCARRIER else values)).T
-    reliability = frames.pop("coverage", None)
-    if reliability is not None:
-        frames["coverage90"] = reliability[:, -1]
-
-    def in_db(figures: dict[str, Any]) -> dict[str, Any]:
-        return {"nmse_db": 10 * np.log10(figures.pop("nmse") + 1e-30), **figures}
-
-    summary = in_db({name: figures.mean() for name, figures in frames.items()})
-    summary = {name: float(figure) for name, figure in summary.items()}
-    if reliability is not None:
-        summary["reliability"] = {
-            "nominal": LEVELS.tolist(),
-            "covered": reliability.mean(0).tolist(),
-        }
+    """`overall`, and under "per_frame" each frame's own scores: None if it was never measured."""
+    scored, frames = scores["values"].any(axis=0), _by_frame(scores, EXACT)
+    summary: dict[str, Any] = {name: float(x) for name, x in overall(scores).items()}
+    if (reliability := frames.pop("coverage", None)) is not None:
+        covered = reliability.mean(0).tolist()
+        summary["reliability"] = {"nominal": LEVELS.tolist(), "covered": covered}
     by_frame = {
         name: np.where(scored, figures[scored.cumsum() - 1], np.array(None)).tolist()
-        for name, figures in in_db(frames).items()
+        for name, figures in ({"nmse_db": _db(frames.pop("nmse"))} | frames).items()
     }
     return summary | {"per_frame": by_frame}
+
+
+def overall(scores: Columns, over: Averages = EXACT) -> dict[str, Any]:
+    """Averages over the horizon, and some scores of its first and last measured frame."""
+    frames = _by_frame(scores, over)
+    nmse, _ = frames.pop("nmse"), frames.pop("coverage", None)
+    return {
+        "nmse_db": _db(nmse.mean(axis=-1)),
+        **{name: figures.mean(axis=-1) for name, figures in frames.items()},
+        "nmse_first_db": _db(nmse[..., 0]),
+        "nmse_last_db": _db(nmse[..., -1]),
+        "sgcs_first": frames["sgcs"][..., 0],
+    }
+
+
+def by_row(scores: Columns) -> Columns:
+    """Each sequence's scores over its horizon."""
+    sums = {name: column.sum(axis=1, keepdims=True) for name, column in scores.items()}
+    rows = _ratios(sums, lambda x: x[:, 0])
+    rows.pop("coverage", None)
+    return {"nmse_db": _db(rows.pop("nmse"))} | rows
+
+
+def _by_frame(scores: Columns, over: Averages) -> Columns:
+    scored = scores["values"].any(axis=0)
+    return _ratios({name: column[:, scored] for name, column in scores.items()}, over.mean)
+
+
+def _ratios(scores: Columns, total: Callable[[np.ndarray], np.ndarray]) -> Columns:
+    sums = {name: total(column) for name, column in scores.items()}
+    values, subcarriers = sums.pop("values"), sums.pop("subcarriers")
+    ratios = {"nmse": sums.pop("error") / sums.pop("power")}
+    for name, each in sums.items():
+        ratios[name] = (each.T / (subcarriers if name in BY_SUBCARRIER else values).T).T
+    return ratios | ({"coverage90": ratios["coverage"][..., -1]} if "coverage" in ratios else {})
+
+
+def _db(nmse: Any) -> Any:
+    return 10 * np.log10(nmse + 1e-30)
 
 
 def _share(

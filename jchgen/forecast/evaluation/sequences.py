@@ -1,15 +1,19 @@
 """Choose the sequences that predictors are scored on: none that they have seen."""
 
+import itertools
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jchgen.base.bootstrap import Units
 from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Dataset, Timing
 from jchgen.data.npz import read_arrays
+from jchgen.data.split import Rows
 from jchgen.data.windows import FEWEST_MEASURED_FRAMES, Windows, frame_sketches
 from jchgen.forecast import times
 from jchgen.forecast.model import ForecastModel, History
@@ -28,6 +32,22 @@ class Sequences:
     """The frames before those to forecast."""
     csi: History
     times_s: Float[np.ndarray, "n frames"] | None = None
+    source: Dataset[Timing] | None = None
+    """None: they are simulated."""
+    rows: Rows | None = None
+    """The sequence of the `source` that each is cut from."""
+
+    @cached_property
+    def units(self) -> Units:
+        """Windows that overlap are not independent. A unit spans twice their length."""
+        frames, units, reach = self.csi.shape[1], [0], 0
+        for earlier, later in itertools.pairwise(self.csi):
+            first = later.any(axis=(1, 2)).argmax()
+            same = (earlier[first + 1 :] == later[first]).all(axis=(1, 2))
+            reach += int(same.argmax()) + 1 if same.any() else 2 * frames
+            units.append(units[-1] + (reach >= 2 * frames))
+            reach *= reach < 2 * frames
+        return np.array(units)
 
     def times_in_frames(self) -> Float[np.ndarray, "n frames"]:
         horizon = self.csi.shape[1] - self.history
@@ -41,12 +61,18 @@ def unseen_sequences(
     data: Dataset[Timing] | None,
     history: int | None = None,
     horizon: int | None = None,
+    in_place: bool = False,
 ) -> Sequences:
-    """Of `data`; or else the first run's test split, or fresh simulated ones."""
+    """Of `data`; or else the first run's test split, or fresh simulated ones.
+
+    If `in_place`, each must be a row of `data`.
+    """
     folders, configs = list(runs), [model.config for model in runs.values()]
     trained_on = [read_header(folder).data.get("fingerprint") for folder in folders]
     takes_gaps = all(model.family.takes_gaps for model in runs.values())
     usual = history or max(x.history for x in configs), horizon or min(x.horizon for x in configs)
+    if not runs:
+        trained_on = [None]
 
     def cut(data: Dataset[Timing], past: int, ahead: int, start: int | None = None) -> Windows:
         return Windows(data, past + ahead, past if takes_gaps else None, start)
@@ -61,17 +87,22 @@ def unseen_sequences(
         windows = cut(data, past, ahead, start)
         source = windows.fingerprint
     if source in trained_on:
+        if in_place:
+            raise UserError(
+                f"{folders[trained_on.index(source)]} trained on this data, so generated "
+                "forecasts cannot be scored beside it. Give other sequences with --data."
+            )
         number, past = trained_on.index(source), usual[0]
         if data is not None:
             note(f"{folders[number]} trained on {data.name}, so only its test split is scored.")
-        windows = cut(_held_out(folders, trained_on, number), *usual)
+        windows = cut(data := _held_out(folders, trained_on, number), *usual)
 
     index, rows = windows.index, np.flatnonzero(windows.usable)
     if not len(rows):
         fault = f"under {FEWEST_MEASURED_FRAMES} measured frames of history, or none after it"
         fault = fault if takes_gaps else "a frame of zeros"
         raise UserError(f"Every window of {index.dataset.name} has {fault}.")
-    for folder, fingerprint in zip(folders, trained_on, strict=True):
+    for folder, fingerprint in zip(folders, trained_on, strict=False):
         seen = _seen(folder, windows, fingerprint not in (None, source))[rows]
         if seen.all():
             raise UserError(
@@ -84,7 +115,8 @@ def unseen_sequences(
     if len(rows) > (most := max(MOST_VALUES // np.prod(index.row_shape), 1)):
         note(f"Scoring a random {most:,} of {len(rows):,} windows.")
         rows = np.random.default_rng(0).choice(rows, most, replace=False)
-    return Sequences(index.dataset.info, past, **index.load(rows))
+    origins = np.sort(rows) // windows.per_recording
+    return Sequences(index.dataset.info, past, **index.load(rows), source=data, rows=origins)
 
 
 def _as_marked(

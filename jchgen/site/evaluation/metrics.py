@@ -1,11 +1,14 @@
 """Fidelity of generated channels (section IV of the site paper), on the host."""
 
+import itertools
+from typing import Any
+
 import chex
 import numpy as np
-import scipy  # loads `stats`, which is slow to import, only when it is used
 from jaxtyping import Complex, Float
 from scipy.special import entr
 
+from jchgen.base.bootstrap import EXACT, Averages
 from jchgen.data.dataset import Columns, concatenate, gain_db
 from jchgen.data.narrowband import mid_band
 from jchgen.radio.beamspace import to_beams
@@ -18,6 +21,9 @@ CAPACITY_SNR = 100
 PERCENTILES = (5, 25, 50, 75, 95)
 WITH_PERCENTILES = ("cosine", "beam_distance", "beam_distance_wrapped")
 DISTRIBUTIONS = ("rank", "log_delay_spread")
+TOP_BEAMS = (1, 3, 5)
+# A beam in an exact null would lose without bound.
+MOST_LOSS_DB = 60
 MEANS = (
     *WITH_PERCENTILES,
     "match",
@@ -25,6 +31,9 @@ MEANS = (
     "gain_error_db",
     "gain_bias_db",
     "gain_coverage",
+    "diversity",
+    *(f"top{count}_beam" for count in TOP_BEAMS),
+    "beamforming_loss_db",
 )
 
 
@@ -79,7 +88,7 @@ def per_channel(
         "gain_bias_db": excess_db,
         "capacity": drawn["capacity"],
         "true_capacity": true["capacity"],
-    }
+    } | _beam_choice(true["profile"], drawn["profile"])
     for name in drawn.keys() & set(DISTRIBUTIONS):
         scores |= {f"true_{name}": true[name][:, 0], name: drawn[name]}
     for name in drawn.keys() & {"profile", "delay_profile"}:
@@ -91,6 +100,17 @@ def per_channel(
         inside = (excess_db.min(axis=1) <= 0) & (excess_db.max(axis=1) >= 0)
         scores["gain_coverage"] = inside * (draws + 1) / (draws - 1)
     return scores
+
+
+def _beam_choice(
+    true: Float[np.ndarray, "n 1 beams"], drawn: Float[np.ndarray, "n draws beams"]
+) -> Columns:
+    """If a BS chose its Fourier beam by the draw."""
+    choices = np.argsort(-drawn, axis=-1, kind="stable")[..., : max(TOP_BEAMS)]
+    kept = np.take_along_axis(true, choices, axis=-1) / true.max(axis=-1, keepdims=True)
+    scores = {f"top{count}_beam": kept[..., :count].max(axis=-1) > 1 - 1e-6 for count in TOP_BEAMS}
+    loss_db = -10 * np.log10(np.maximum(kept[..., 0], 10 ** (-MOST_LOSS_DB / 10)))
+    return scores | {"beamforming_loss_db": loss_db}
 
 
 def as_measured(
@@ -133,18 +153,23 @@ def _traits(site: Site, channels: Complex[np.ndarray, "n draws ue bs *subcarrier
     }
 
 
-def summarise(scores: Columns) -> dict[str, float]:
-    summary = {name: scores[name].mean() for name in MEANS if name in scores}
+def summarise(scores: Columns, over: Averages = EXACT) -> dict[str, Any]:
+    summary = {name: over.grand_mean(scores[name]) for name in MEANS if name in scores}
     for name in filter(scores.__contains__, DISTRIBUTIONS):
-        true, drawn = scores[f"true_{name}"], scores[name].ravel()
-        summary[f"{name}_w1"] = scipy.stats.wasserstein_distance(true, drawn)
-    summary["capacity_ratio"] = scores["capacity"].mean() / scores["true_capacity"].mean()
+        summary[f"{name}_w1"] = over.wasserstein(scores[f"true_{name}"], scores[name])
+    capacity, true_capacity = (over.grand_mean(scores[x]) for x in ("capacity", "true_capacity"))
+    summary["capacity_ratio"] = capacity / true_capacity
     if "spread" in scores:
         # A proper score: unlike the cosine, it gains nothing from too little variety.
-        error, spread = scores["error"].mean(), scores["spread"].mean()
+        error, spread = over.grand_mean(scores["error"]), over.grand_mean(scores["spread"])
         summary["energy"] = error - spread / 2
-        summary["spread_over_error"] = spread / max(error, 1e-12)
-    for name in WITH_PERCENTILES:
-        values = np.percentile(scores[name], PERCENTILES)
-        summary |= {f"{name}_p{at}": value for at, value in zip(PERCENTILES, values, strict=True)}
-    return {name: float(value) for name, value in summary.items()}
+        summary["spread_over_error"] = spread / np.maximum(error, 1e-12)
+    for name, at in itertools.product(WITH_PERCENTILES, PERCENTILES):
+        summary[f"{name}_p{at}"] = over.quantile(scores[name], at / 100)
+    return {name: x if np.ndim(x) else float(x) for name, x in summary.items()}
+
+
+def by_row(scores: Columns) -> Columns:
+    """Means over the draws."""
+    rows = {name: x.reshape(len(x), -1).mean(axis=1) for name, x in sorted(scores.items())}
+    return rows | ({"energy": rows["error"] - rows["spread"] / 2} if "spread" in rows else {})

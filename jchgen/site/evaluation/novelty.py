@@ -1,7 +1,11 @@
 """Whether a generator copies its training channels, and how much its draws differ."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Complex, Float
+
+from jchgen.base.bootstrap import EXACT, Averages
 
 MOST_ROWS = 2000
 # A channel is a near copy if it is closer to a training one than this share of real ones are.
@@ -20,11 +24,13 @@ def distance_to_nearest(channels: Channels, train: Channels) -> Float[np.ndarray
     return _sine(np.concatenate([abs(part @ b).max(axis=1) for part in parts]))
 
 
-def copying(generated: Float[np.ndarray, " n"], real: Float[np.ndarray, " n"]) -> dict[str, float]:
+def copying(
+    generated: Float[np.ndarray, " n"], real: Float[np.ndarray, " n"], over: Averages = EXACT
+) -> dict[str, Any]:
     """From the distances of generated and of held-out channels at the same positions."""
     return {
-        "novelty": float(np.median(generated) / np.median(real)),
-        "near_copies": float((generated < np.quantile(real, NEAR_COPY_QUANTILE)).mean()),
+        "novelty": over.quantile(generated, 0.5) / over.quantile(real, 0.5),
+        "near_copies": over.share_below(generated, over.quantile(real, NEAR_COPY_QUANTILE)),
     }
 
 

@@ -1,76 +1,49 @@
-"""Score runs and their baselines on the same held-out channels."""
+"""Score runs, other tools' channels and the baselines on the same held-out users."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from jchgen.base.console import note, progress
+from jchgen.base.bootstrap import Scores
+from jchgen.base.console import note
 from jchgen.base.errors import UserError
-from jchgen.data.dataset import Columns, Dataset, concatenate, cut, row_count, take
+from jchgen.data.dataset import Columns, Dataset, row_count, take
+from jchgen.data.geography import on_map
 from jchgen.data.narrowband import mid_band
 from jchgen.data.pipeline import Index
+from jchgen.data.sketches import Users
 from jchgen.data.split import Rows
-from jchgen.radio.noise import noise_shares, with_noise
-from jchgen.radio.panels import OUR_ORDER, Site
-from jchgen.site.evaluation import delays, metrics, novelty, tracks
-from jchgen.site.evaluation.baselines import Neighbours
+from jchgen.importers.generated import Generated
+from jchgen.radio.noise import noise_shares
+from jchgen.radio.panels import Site
+from jchgen.site.evaluation import metrics, same_site, sources
+from jchgen.site.evaluation.scorer import Result, Scorer, TestUsers, Training
 from jchgen.site.runs import SiteRun, by_training_set, checked_index, load_runs, unseen_rows
 from jchgen.training.run_files import TEST_FILE
-from jchgen.training.scoring import latency_ms, variants
+from jchgen.training.scoring import Name, names_of, variants, with_methods
 
 DEFAULT_DRAWS = 16
-MOST_TEST_ROWS = 100_000
-MOST_TEST_BYTES = 2**30
-
-Generate = Callable[[np.ndarray, int, int], np.ndarray]
-"""From positions, a number of draws and the row number of the first, to [n, draws, ue, bs, ...]."""
-
-
-class Source(NamedTuple):
-    """What is scored: a run, or a baseline."""
-
-    generate: Generate
-    along_tracks: Generate
-    """Makes draws that are consistent in space, if it can."""
-    best_guess: Callable[[np.ndarray], np.ndarray] | None = None
-
-
-@dataclass(frozen=True)
-class Result:
-    name: str
-    train_size: int
-    group: int
-    """Results of one group come from the same training samples."""
-    scores: dict[str, dict[str, float]]
-    """For "all" users, and for "los" and "nlos" where the data tells them apart."""
-    per_position: Columns
-    """Means over the draws, and the `profile` and perhaps `delay_profile` of the first."""
-    ranks: Float[np.ndarray, " channels"]
-    distances: Float[np.ndarray, " some"]
-    """To the nearest training channel."""
-    latency_ms: float
-    along_tracks: tracks.Correlations | None
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    site: Site
-    test: Columns
+    data: str
+    fingerprint: str
+    test: TestUsers
     true: Columns
     """The `metrics.traits` of the test channels."""
     left_out: int
-    """Rows of the data that some run trained on."""
+    """Rows of the data that some method trained on."""
+    trainings: list[Training]
     real_distances: list[Float[np.ndarray, " some"]]
-    """For each group."""
+    """For each of those."""
     runs: list[Result]
+    """Generated files too."""
     baselines: list[Result]
-    tracks: tracks.Tracks | None
-    """If the test users are walks."""
 
 
 def evaluate(
@@ -80,179 +53,122 @@ def evaluate(
     draws: int,
     steps: Sequence[int],
     seed: int,
+    names: Sequence[Name] = (),
+    generated: Sequence[tuple[Name, Generated]] = (),
+    train: Dataset[Site] | None = None,
+    keys: Callable[[Dataset[Any]], Columns] = lambda data: {},
 ) -> Evaluation:
-    """Score on `data`, or else on the first run's test split."""
+    """Score on `data`, or else on the first run's test split.
+
+    `train` is what the `generated` channels were learned from. None: what the first run did.
+    """
     runs = load_runs(folders, data)
-    ways = variants({run.folder: run.model.takes_steps for run in runs}, steps)
-    if data is None and not runs[0].held_out:
-        raise UserError(f"{folders[0]} held out no samples. Give test channels with --data.")
-    index = checked_index(data, runs) if data else Index(runs[0].stored(TEST_FILE))
+    named = with_methods(names or names_of(folders, ()), [run.model for run in runs])
+    ways = variants([run.model.takes_steps for run in runs], steps)
+    index = _test_data(runs, data)
     data, rows = index.dataset, unseen_rows(index, runs, ["train"])
-    left_out = int(index.usable.sum()) - len(rows)
+    stored = [x.channels(data.info, index.positions, data.name) for _, x in generated]
+    groups = by_training_set(runs)
+    trainings = [Training(x[0].samples, len(x[0].train_positions), n) for n, x in enumerate(groups)]
+    if train is not None:
+        own, rows = _training_samples(train, index, rows)
+        same = (np.array_equal(x.samples["channels"], own["channels"]) for x in trainings)
+        if (their_group := [*same, True].index(True)) == len(trainings):
+            trainings.append(Training(own, row_count(own), their_group))
+    else:
+        their_group = next((n for n, x in enumerate(groups) if any(y is runs[0] for y in x)), 0)
+    test = _test_users(index, rows, keys(data), runs)
+    theirs = [
+        (name, sources.of_channels(file.name, channels, test.rows))
+        for (name, file), channels in zip(generated, stored, strict=True)
+    ]
+
+    results, baselines = [], []
+    scorers = [Scorer(test, draws, training) for training in trainings] or [Scorer(test, draws)]
+    of_run = {x.folder: (name, way) for x, name, way in zip(runs, named, ways, strict=True)}
+    for scorer, group in zip(scorers, groups, strict=False):
+        for run in group:
+            name, counts = of_run[run.folder]
+            for count in counts:
+                source = sources.of_run(run, count, seed)
+                results.append(scorer.score(name.with_steps(count, len(counts) > 1), source))
+    results += [scorers[their_group].score(*each) for each in theirs]
+    owners = [of_run[group[0].folder][0] for group in groups] + [Name.plain("--train")]
+    for scorer, training, owner in zip(scorers, trainings, owners, strict=False):
+        coordinates = index.positions.shape[1]
+        for kind, source in sources.baselines(data.info, training.samples, coordinates, seed):
+            of_one = Name(f"{kind} (samples of {owner.key})", f"{kind} ({owner.label})", kind)
+            baselines.append(
+                scorer.score(of_one if len(trainings) > 1 else Name.plain(kind), source)
+            )
+    return Evaluation(
+        data.name,
+        index.fingerprint,
+        test,
+        metrics.traits(data.info, test.columns["channels"]),
+        int(index.usable.sum()) - len(rows),
+        trainings,
+        [x.real_distances for x in scorers if x.real_distances is not None],
+        results,
+        baselines,
+    )
+
+
+def scores_of(data: Dataset[Site], generated: Generated) -> Scores:
+    """Of the channels as they are, for all users who have a signal."""
+    index = Index(data)
+    channels = generated.channels(data.info, index.positions, data.name)
+    if not index.usable.any():
+        raise UserError(f"Every channel of {data.name} is zeros.")
+    test = TestUsers.of(index, np.flatnonzero(index.usable))
+    source = sources.of_channels(generated.name, channels, test.rows)
+    result = Scorer(test, channels.shape[1]).score(Name.plain("scoring"), source)
+    scores = result.scores["all"]
+    for group in sorted(result.scores.keys() - {"all"}):
+        scores = scores.joined(result.scores[group].only({"cosine": f"cosine_{group}"}))
+    return scores
+
+
+def _test_data(runs: list[SiteRun], data: Dataset[Site] | None) -> Index:
+    if data is not None:
+        return checked_index(data, runs) if runs else Index(data.of_kind(Site))
+    if not runs[0].held_out:
+        raise UserError(f"{runs[0].name} held out no samples. Give test channels with --data.")
+    return Index(runs[0].stored(TEST_FILE))
+
+
+def _training_samples(train: Dataset[Site], test: Index, rows: Rows) -> tuple[Columns, Rows]:
+    """Also the test `rows` that are not among them."""
+    site, name = test.dataset.info, test.dataset.name
+    index = Index(train := on_map(train.of_kind(Site), site.projection))
+    same_site.require_same_settings(name, site, train.name, train.info)
+    same_site.require_same_subcarriers(name, site, train.name, train.info)
+    if train.info.channel_shape != site.channel_shape or not index.usable.any():
+        found = f"channels of shape {train.info.channel_shape}" if index.usable.any() else "zeros"
+        raise UserError(f"{train.name} has {found}, and {name} has {site.channel_shape}.")
+    samples = index.load(np.flatnonzero(index.usable))
+    if (seen := Users.at(test, rows).among(Users.of(samples))).any():
+        note(f"Left out {seen.sum():,} samples of {name} that {train.name} has too.")
+    if len(rows := rows[~seen]):
+        some = test.load(rows[:: len(rows) // same_site.MOST_ROWS + 1])
+        ours, theirs = (x | {"channels": mid_band(site, x["channels"])} for x in (some, samples))
+        same_site.require_like_channels(name, ours, train.name, site.narrowband, theirs)
+    return samples, rows
+
+
+def _test_users(index: Index, rows: Rows, keys: Columns, runs: list[SiteRun]) -> TestUsers:
     if not len(rows):
         raise UserError(
-            f"{data.name} has no channel that is new to these runs: each is zero, or has the "
-            "position or the content of a training sample. Give other users with --data."
+            f"{index.dataset.name} has no channel that is new to these runs: each is zero, or has "
+            "the position or the content of a training sample. Give other users with --data."
         )
-    test, walks = _test_users(index, rows)
-    if (noise := noise_shares(data.info, test["channels"])).any():
+    test = TestUsers.of(index, rows)
+    if (noise := noise_shares(test.site, test.columns["channels"])).any():
         note("The test users have noise. Each draw gets as much as its user before it is scored.")
-        test["noise"] = noise
+        test.columns["noise"] = noise
     for run in runs:
         if (copied := row_count(run.samples)) < len(run.train_positions):
             note(f"The baselines copy from the {copied:,} training users that {run.name} keeps.")
-        if (far := run.model.is_far(test["positions"])).mean() > 0.5:
+        if (far := run.model.is_far(test.columns["positions"])).mean() > 0.5:
             note(f"{far.sum():,} of {len(far):,} test users are far from those of {run.name}.")
-
-    results, baselines, real_distances = [], [], []
-    groups = by_training_set(runs)
-    for number, group in enumerate(groups):
-        scorer = _Scorer(data.info, test, walks, draws, group[0], number)
-        real_distances.append(scorer.real_distances)
-        for run in group:
-            for name, count in ways[run.folder]:
-                results.append(scorer.score(name, _of_run(run, count, seed)))
-        for kind, source in _baselines(group[0], test["positions"].shape[1], seed):
-            name = f"{kind} (samples of {group[0].name})" if len(groups) > 1 else kind
-            baselines.append(scorer.score(name, source))
-    true = metrics.traits(data.info, test["channels"])
-    return Evaluation(data.info, test, true, left_out, real_distances, results, baselines, walks)
-
-
-def _test_users(index: Index, rows: Rows) -> tuple[Columns, tracks.Tracks | None]:
-    """Of `rows`, as many as fit. If the data is walks, they are kept or left out whole."""
-    lags = tracks.find_lags(index.positions, index.dataset.info.carrier_hz)
-    if lags is not None:
-        walks = np.arange(len(index.usable)).reshape(-1, len(lags))
-        walks = walks[np.isin(walks, rows).all(axis=1)]
-    if lags is None or not len(walks):
-        lags, walks = None, rows[:, None]
-        if "lags_m" in index.dataset.unread:
-            note("No tracks are scored: that needs --carrier-hz, and walks as in the manual.")
-    most = max(min(MOST_TEST_ROWS, MOST_TEST_BYTES // index.row_bytes) // walks.shape[1], 1)
-    if len(walks) > most:
-        walks = walks[np.random.default_rng(0).choice(len(walks), most, replace=False)]
-    if walks.size < len(rows):
-        note(f"Scoring {walks.size:,} of {len(rows):,} samples.")
-    test = index.load(walks.ravel())
-    if lags is None:
-        return test, None
-    true = [tracks.correlations(x["channels"][:, None], len(lags)) for x in cut(test, len(lags))]
-    return test, tracks.Tracks(lags, np.concatenate(true))
-
-
-def _of_run(run: SiteRun, steps: int | None, seed: int) -> Source:
-    def generate(where: np.ndarray, draws: int, first: int, **more: bool) -> np.ndarray:
-        return run.sample(where, draws=draws, steps=steps, seed=seed, first=first, **more)
-
-    if not run.model.is_twin:
-        return Source(generate, generate)
-    best_guess = partial(run.model.best_guess, served=True, antenna_order=OUR_ORDER, as_given=True)
-    consistent = partial(generate, consistent=True)
-    return Source(generate, consistent, best_guess if delays.has_delays(run.site) else None)
-
-
-def _baselines(run: SiteRun, coordinates: int, seed: int) -> Iterator[tuple[str, Source]]:
-    site, places = run.site, run.samples["positions"][:, :coordinates]
-    neighbours = Neighbours(site, run.samples | {"positions": places})
-
-    def copying(copy: Callable[[np.ndarray], np.ndarray]) -> Source:
-        def repeated(where: np.ndarray, draws: int, _: int) -> np.ndarray:
-            # Two equal draws give the same scores as any larger number.
-            return copy(where)[:, None].repeat(min(draws, 2), axis=1)
-
-        return Source(repeated, repeated, copy if delays.has_delays(site) else None)
-
-    def drawn(where: np.ndarray, draws: int, first: int) -> np.ndarray:
-        return neighbours.drawn(where, draws, (seed, first))
-
-    yield "nearest", copying(neighbours.nearest)
-    if site.bs_position is not None:
-        yield "nearest, re-steered", copying(neighbours.resteered)
-    yield "random neighbour", Source(drawn, drawn)
-
-
-class _Scorer:
-    def __init__(
-        self,
-        site: Site,
-        test: Columns,
-        walks: tracks.Tracks | None,
-        draws: int,
-        run: SiteRun,
-        group: int,
-    ) -> None:
-        self._site, self._test, self._walks = site, test, walks
-        self._draws, self._run, self._group = draws, run, group
-        self._chunk = max(metrics.CHUNK_VALUES // (draws * test["channels"][0].size), 1)
-        self._stride = -(-row_count(test) // novelty.MOST_ROWS)
-        # At one subcarrier, a copy with another delay is a copy too.
-        train = mid_band(site, run.samples["channels"])
-        self._distances = partial(novelty.distance_to_nearest, train=train)
-        self.real_distances = self._distances(mid_band(site, test["channels"][:: self._stride]))
-
-    def score(self, name: str, source: Source) -> Result:
-        test, stride = self._test, self._stride
-        parts, firsts = [], []
-        with progress(name, row_count(test)) as bar:
-            for number, chunk in enumerate(cut(test, self._chunk)):
-                first = number * self._chunk
-                part, channels = self._score_chunk(source, chunk, first)
-                parts.append(part)
-                firsts.append(channels[-first % stride :: stride].copy())
-                bar.reach(first + row_count(chunk))
-        scores, distances = concatenate(parts), self._distances(np.concatenate(firsts))
-        groups = {"all": np.ones(row_count(test), bool)}
-        if "los" in test:
-            groups |= {"los": test["los"], "nlos": ~test["los"]}
-        summaries = {
-            group: {"positions": int(members.sum()), **metrics.summarise(take(scores, members))}
-            for group, members in groups.items()
-            if members.any()
-        }
-        summaries["all"] |= novelty.copying(distances, self.real_distances)
-        per_position = {x: scores[x] for x in scores.keys() & {"profile", "delay_profile"}}
-        per_position["cosine"] = scores["cosine"].mean(axis=1)
-        per_position["match"] = scores.get("best_guess_match", scores["match"]).mean(axis=1)
-        if self._draws > 1:
-            summaries["all"]["diversity"] = float(scores["diversity"].mean())
-            per_position["energy"] = (scores["error"] - scores["spread"] / 2).mean(axis=1)
-        along_tracks = None
-        if self._walks:
-            along_tracks = self._correlations(source.along_tracks, len(self._walks.wavelengths))
-            summaries["all"] |= tracks.scores(self._walks, along_tracks)
-        return Result(
-            name,
-            len(self._run.train_positions),
-            self._group,
-            summaries,
-            per_position,
-            scores["rank"].ravel(),
-            distances,
-            latency_ms(lambda: source.generate(test["positions"][:1], 1, 0)),
-            along_tracks,
-        )
-
-    def _score_chunk(
-        self, source: Source, chunk: Columns, first: int
-    ) -> tuple[Columns, np.ndarray]:
-        """Its scores, and one subcarrier of each position's first draw."""
-        site, truth = self._site, chunk["channels"]
-        generated = source.generate(chunk["positions"], self._draws, first)
-        if "noise" in chunk:
-            generated = with_noise(generated, chunk["noise"], np.random.default_rng(first))
-        generated = metrics.as_measured(site, truth, generated)
-        scores, one = metrics.per_channel(site, truth, generated), mid_band(site, generated)
-        scores["diversity"] = novelty.diversity(one)
-        if source.best_guess:
-            guess = metrics.as_measured(site, truth, source.best_guess(chunk["positions"])[:, None])
-            scores["best_guess_match"] = delays.match(truth, guess)
-        return scores, one[:, 0]
-
-    def _correlations(self, generate: Generate, points: int) -> tracks.Correlations:
-        rows, parts = max(self._chunk // points, 1) * points, []
-        for number, chunk in enumerate(cut(self._test, rows)):
-            generated = generate(chunk["positions"], self._draws, number * rows)
-            generated = metrics.as_measured(self._site, chunk["channels"], generated)
-            parts.append(tracks.correlations(generated, points))
-        return np.concatenate(parts)
+    return replace(test, keys=take(keys, test.rows))

@@ -1,10 +1,12 @@
 """Whether channels change along a short walk as the true ones do."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Complex, Float
 from scipy.constants import speed_of_light
+
+from jchgen.base.bootstrap import EXACT, Averages
 
 FEWEST_TRACKS, FEWEST_POINTS, MOST_POINTS = 5, 3, 1000
 # Of a lag, and of a wavelength.
@@ -51,8 +53,10 @@ def mean_correlation(along: Correlations) -> Float[np.ndarray, " points"]:
     return abs(along).mean(axis=(0, 2))
 
 
-def scores(tracks: Tracks, drawn: Correlations) -> dict[str, float]:
-    gaps = abs(mean_correlation(tracks.true) - mean_correlation(drawn))
+def scores(tracks: Tracks, drawn: Correlations, over: Averages = EXACT) -> dict[str, Any]:
+    gaps = abs(tracks.true).mean(axis=2) - abs(drawn).mean(axis=2)
     quarter = abs(tracks.wavelengths - 0.25).argmin()
-    errors = abs(tracks.true - drawn)[:, quarter]
-    return {"correlation_gap": float(gaps.max()), "doppler_error": float(errors.mean())}
+    return {
+        "correlation_gap": over.size(gaps, lambda means: abs(means).max(axis=-1)),
+        "doppler_error": over.grand_mean(abs(tracks.true - drawn)[:, quarter]),
+    }

@@ -158,5 +158,11 @@ def keep_what_helps(
     for share in BLENDS:
         gains = before - scores(optax.incremental_update(trained, start, share))
         best = max(best, (gains.mean() - STANDARD_ERRORS * gains.std() / len(gains) ** 0.5, share))
-    note(f"Kept {best[1]:.0%} of this training, as {len(before):,} users that it left out support.")
+    outcome = "gained nothing from that, so the model keeps its first weights"
+    if best[1]:
+        outcome = f"did best with {best[1]:.0%} of that change, which the model keeps"
+    note(
+        f"Training changed the network's first weights. {len(before):,} users that it did not see "
+        f"{outcome}."
+    )
     return dict(optax.incremental_update(trained, start, best[1]))
