@@ -17,7 +17,6 @@ from jchgen.report.drawing import draw_intervals, log_x
 from jchgen.report.measures import MEASURES, headings
 from jchgen.report.sheets import Panel, Picture, curve
 from jchgen.report.tables import Cell, Table
-from jchgen.report.verdict import best_of
 from jchgen.training.scoring import Scored, names_of
 
 INTERVALS = "Brackets and bars are 95% bootstrap intervals."
@@ -77,8 +76,8 @@ def file_names(cases: Iterable[str]) -> dict[str, str]:
 def pairs(
     runs: Sequence[Scored], baselines: Sequence[Scored], case: str, keys: list[str]
 ) -> list[Pair]:
-    """Each run less its best baseline by the first of `keys`, and less the other runs."""
-    both = [(x, best_of(own, case, keys[0])) for x in runs if (own := rivals_of(x, baselines))]
+    """Each run less each of its baselines, and less the other runs."""
+    both = [(run, rival) for run in runs for rival in rivals_of(run, baselines)]
     among = list(itertools.combinations(runs, 2))
     both += among if len(runs) <= MOST_ALL_PAIRS else among[: len(runs) - 1]
     judged = {key: key for key in keys}

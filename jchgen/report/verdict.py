@@ -1,5 +1,6 @@
 """When a difference is large enough to be called one."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -59,7 +60,7 @@ def losses(
     """
     sentences, named = [], set()
     for case, opening in cases.items():
-        ours, lost = run.scores[case], []
+        ours, lost = run.scores[case], defaultdict(list)
         for key in keys if ours.units >= FEWEST_JUDGED else ():
             if key in named or key not in ours or not any(key in x.scores[case] for x in rivals):
                 continue
@@ -67,9 +68,10 @@ def losses(
             if lead(ours, theirs, key) < 0:
                 named.add(key)
                 figures = f"{figure(ours, key)} against {figure(theirs, key)}"
-                lost.append(f"the {MEASURES[key].words} to {best.name} ({figures})")
+                lost[best.name].append(f"{MEASURES[key].words} ({figures})")
         if lost:
-            sentences.append(f"{opening} loses {'; '.join(lost)}.")
+            to_each = (f"to {name} in {', '.join(scores)}" for name, scores in lost.items())
+            sentences.append(f"{opening} loses {'; and '.join(to_each)}.")
     return sentences
 
 

@@ -1,6 +1,7 @@
 """Any tool's output is scored, in Python and by the command."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -140,7 +141,7 @@ def test_the_verdict_names_losses_and_spares_few_users(users):
     report = jchgen.compare(test, {"A": test.channels, "B": louder}, train=train)
     assert report.verdict[0].startswith("A beats every simple baseline: cosine 1.00")
     assert "B has a better cosine than the simple baselines" in report.verdict[1]
-    assert "loses the gain error to" in report.verdict[1]
+    assert re.search("It loses to .* in gain error", report.verdict[1])
     few = jchgen.compare(test[:19], {"A": test.channels[:19]}, train=train)
     assert few.verdict[0].startswith("A is not judged: that takes 20")
     assert "no baseline to beat" in jchgen.compare(test, {"A": louder}).verdict[0]
@@ -202,6 +203,17 @@ def test_a_forecast_is_of_the_frames_after_the_history(past):
         jchgen.evaluate(truth, TONE[:, 8:10].swapaxes(2, 3))
     with pytest.raises(UserError, match="forecasts 13 frames"):
         jchgen.evaluate(truth, np.ones((30, 13, 2, 3), complex))
+
+
+def test_a_receivers_lone_zero_is_a_value_and_a_zero_antenna_is_not():
+    csi = np.ones((1, 1, 2, 4), np.complex64)
+    lone, dead = csi * np.float32([[0, 1, 1, 1], [1, 1, 1, 1]]), csi * np.float32([[0], [1]])
+    lone, dead = (
+        jchgen.evaluate(Dataset.in_memory("raw", Timing(recorded=True), {"csi": x}), csi)["nmse_db"]
+        for x in (lone, dead)
+    )
+    assert lone == pytest.approx(10 * np.log10(1 / 7), abs=0.01)
+    assert dead < -35
 
 
 def test_the_command_scores_forecasts_beside_the_baselines(jchgen_command, refusal, blurred):

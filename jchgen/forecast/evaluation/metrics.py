@@ -20,14 +20,18 @@ def per_frame(
     draws: Complex[np.ndarray, "n draws frames antennas subcarriers"],
     link_snr: Float[np.ndarray, " n"],
     best_guess: Complex[np.ndarray, "n frames antennas subcarriers"] | None = None,
+    rounded: bool = False,
 ) -> Columns:
     """Sums with a row per sequence and a column per frame, for `summarise`.
 
-    A zero in `truth` was not measured, and is not scored. `link_snr` is γ of eq. 16, per unit of
+    A zero in `truth` was not measured, and is not scored. But if a receiver has `rounded` it, that
+    holds only for a whole antenna or subcarrier of a frame. `link_snr` is γ of eq. 16, per unit of
     the data's power. Without a `best_guess`, the mean of the draws is that.
     """
     chex.assert_shape(draws, (len(truth), None, *truth.shape[1:]))  # or they would broadcast
     measured, truth = truth != 0, truth.astype(np.complex128)
+    if rounded:
+        measured = measured.any(axis=2, keepdims=True) & measured.any(axis=3, keepdims=True)
     draws = np.moveaxis(draws, 1, -1).astype(np.complex128) * measured[..., None]
     guess = draws.mean(axis=-1) if best_guess is None else best_guess * measured.astype(float)
     y = np.stack([truth.real, truth.imag], axis=2)

@@ -94,7 +94,7 @@ class Trial:
                 for rows in self._chunks:
                     draws, guess = predict(snr, rows)
                     truth, link_snr = self._truth(rows, guess), 10 ** (snr / 10) / self._power[rows]
-                    parts.append(metrics.per_frame(truth, draws, link_snr, guess))
+                    parts.append(metrics.per_frame(truth, draws, link_snr, guess, self.recorded))
                     if not rows.start:
                         example, example_truth = draws[self.shown], truth[self.shown]
                     bar.reach(number * count + rows.start + len(draws))
