@@ -128,6 +128,17 @@ def test_estimation(twin_run):
     assert np.median(yard.match(names["channels"], names["estimates"])) > 0.98
 
 
+def test_from_ones_own_method_to_a_latex_table():
+    code = example("evaluate.md")
+    assert len(code.splitlines()) <= 20
+    exec(code, names := {})
+    mine, nearest = (names["report"].metrics[kind] for kind in ("runs", "baselines"))
+    assert mine["Mine"]["all"]["cosine"] == pytest.approx(nearest["nearest"]["all"]["cosine"], 0.05)
+    lines = Path("table.tex").read_text().splitlines()
+    assert lines[3] == r"Method & Energy $\downarrow$ & Cosine $\uparrow$ \\"
+    assert lines[5].startswith(f"Mine & ${mine['Mine']['all']['energy']:.3f}$")
+
+
 def test_the_speed_tables_are_those_of_the_stored_results():
     results = json.loads((DOCS / "figures/speed.json").read_text())
     assert presentation.tables(results) in (DOCS / "speed.md").read_text("utf-8")

@@ -20,7 +20,10 @@ from jchgen.site.evaluation.metrics import per_channel
 from jchgen.training.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *(f"docs/{x}.md" for x in ("generate", "predict", "downstream", "scaling"))]
+PAGES = [
+    "README.md",
+    *(f"docs/{x}.md" for x in ("generate", "evaluate", "predict", "downstream", "scaling")),
+]
 SHORTER = {
     "train --config forecast_fast": "--steps 1 --grids 1 --network.stages 1 --validations 0",
     "train --data recording": "--steps 1 --batch-size 1 --grids 1 --holdout 0",
@@ -106,6 +109,10 @@ def check_predict(out, _):
 
 def check_evaluate(out, words):
     report = json.loads((out / "metrics.json").read_text())
+    if "--generated" in words:
+        assert report["runs"]["Mine"]["all"]["match"] == pytest.approx(1)
+        assert sum(name.startswith("x ") for name in report["runs"]["jchgen"]) == 4
+        return
     scores = report["runs"][words[1]]
     if "--snr-db" in words:
         hold = report["baselines"]["hold"]["20 dB"]["nmse_db"]
@@ -169,7 +176,8 @@ def check_export_model(out, words):
 
 @pytest.fixture
 def users_files(jchgen_command, site_file):
-    shutil.copy(site_file, "site.npz")
+    for name in ("site", "test", "mine"):
+        shutil.copy(site_file, f"{name}.npz")
     np.savetxt("users.csv", USERS, delimiter=",", header="x,y,z", comments="")
     Path("campus.xml").write_text(GROUND)
     Path("ground.obj").write_text("v -99 -99 0\nv 299 -99 0\nv -99 299 0\nf 1 2 3\n")
