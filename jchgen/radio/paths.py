@@ -120,9 +120,9 @@ def _backend(values: Any) -> str:
 
 
 def _as_a_real_product(paths: Paths, panels: Panels, subcarriers_hz: Any) -> Any:
-    """`response` at one instant, in two kernels and a product. XLA vectorises nothing complex.
+    """`response` at one instant, in real parts, as XLA vectorises nothing complex.
 
-    Each path comes twice, for its real and its imaginary part, which are a quarter turn apart.
+    Opposite places have conjugate phases. So cosines and sines at half of them give all.
     """
     from jax import lax
 
@@ -130,25 +130,25 @@ def _as_a_real_product(paths: Paths, panels: Panels, subcarriers_hz: Any) -> Any
     gains = _flat(paths.gains, 2).reshape(-1, count, math.prod(paths.gains.shape[-2:])).mT
     lines = [x[..., axis] for x in (paths.arrivals, paths.departures) for axis in (1, 2)]
     lines = xp.stack([*lines, paths.delays_s], axis=-2).reshape(-1, 5, count)
-    parts = (xp.tile(x, (1, 1, 2)) for x in (lines.astype(np.float32), gains.real, gains.imag))
-    lines, real, imag = stored(tuple(parts))
-    quarter = np.repeat(np.float32([0.25, 0]), count)[None, None]
+    lines, real, imag = stored((lines.astype(np.float32), gains.real, gains.imag))
 
-    ue, bs = np.indices([panel.size for panel in panels]).reshape(2, -1)
+    sizes = [panel.rows * panel.columns for panel in panels]
+    half = -(-math.prod(sizes) // 2)
+    ue, bs = np.tile(np.indices(sizes).reshape(2, -1)[:, :half], 2)
     places = np.hstack([panels.ue.offsets()[ue, 1:], panels.bs.offsets()[bs, 1:]])
-    at = quarter + sum(
+    at = np.repeat(np.float32([0.25, 0]), half)[None, :, None] + sum(
         lines[:, n, None] * x[None, :, None] for n, x in enumerate(np.float32(places.T))
     )
-    if real.shape[1] > 1:
-        ue, bs = (x // (y.rows * y.columns) for x, y in zip((ue, bs), panels, strict=True))
-        real, imag = (x[:, ue * panels.bs.polarisations + bs] for x in (real, imag))
-    spatial = real * turns.sine(at) - imag * turns.sine(at - 0.25)
-
-    delayed = -lines[:, 4, :, None] * xp.asarray(subcarriers_hz, np.float32).repeat(2)[None, None]
-    shifts = np.tile(np.float32([0.5, 0.25]), len(subcarriers_hz))[None, None] - quarter.mT
-    pairs = _product(spatial, turns.sine(delayed + shifts))
-    pairs = pairs.reshape(*batch, *(panel.size for panel in panels), -1, 2)
-    return lax.complex(pairs[..., 0], pairs[..., 1])
+    delayed = -lines[:, 4, :, None] * xp.asarray(subcarriers_hz, np.float32)[None, None]
+    cos, sin = turns.cosine(delayed)[:, None], turns.sine(delayed)[:, None]
+    real, imag = real[..., None], imag[..., None]
+    spatial = turns.sine(at)[:, None]
+    real, imag = (_product(spatial, x) for x in (real * cos - imag * sin, real * sin + imag * cos))
+    (a, b), (c, d) = (xp.split(x, 2, axis=2) for x in (real, imag))
+    opposite = lax.complex(a + d, c - b)[:, :, : math.prod(sizes) - half][:, :, ::-1]
+    made = xp.concatenate([lax.complex(a - d, c + b), opposite], axis=2)
+    made = made.reshape(len(made), *paths.gains.shape[-2:], *sizes, -1).swapaxes(2, 3)
+    return made.reshape(*batch, *(panel.size for panel in panels), -1)
 
 
 def frequency_response(

@@ -81,6 +81,14 @@ def test_a_device_gives_the_same_with_and_without_each_axis(count):
     chex.assert_type(made, np.complex64)
 
 
+@pytest.mark.parametrize("bs", [Panel(1, 1), Panel(3, 3), Panel(1, 5, 2)])
+def test_an_odd_number_of_places_has_one_without_an_opposite(bs):
+    paths = random_paths(panels := Panels(Panel(1, 1), bs), 2, 3)
+    made = jax.jit(lambda paths: response(paths, panels, SUBCARRIERS))(paths)
+    expected = by_definition(paths, panels, SUBCARRIERS, np.zeros(1))[:, 0]
+    np.testing.assert_allclose(made, expected, atol=1e-4)
+
+
 def test_an_accelerators_form_gives_the_same(monkeypatch):
     monkeypatch.setattr("jchgen.radio.paths._backend", lambda _: "gpu")
     paths = random_paths(PANELS, 2, 5)
