@@ -65,9 +65,8 @@ def file_names(cases: Iterable[str]) -> dict[str, str]:
     """Plain and distinct, though a group's name is the user's text."""
     names: dict[str, str] = {}
     for case in cases:
-        plain = re.sub("[^a-z0-9]+", "-", re.sub(r"-(?=\d)", "minus ", case.lower())).strip("-")[
-            :60
-        ]
+        words = re.findall("[a-z0-9]+", re.sub(r"-(?=\d)", "minus ", case.lower()))
+        plain = "-".join(["by"] * ("=" in case or " to " in case) + words)[:60]
         numbered = (f"{plain}-{number}" for number in itertools.count(2))
         names[case] = next(x for x in itertools.chain([plain], numbered) if x not in names.values())
     return names
@@ -115,7 +114,8 @@ def row_columns(results: Sequence[Scored], shared: Columns) -> Columns:
     """`shared` describe the test rows. A score that a method lacks is None."""
     count, keys = row_count(shared), dict.fromkeys(key for each in results for key in each.rows)
     columns = {"method": np.repeat([each.label for each in results], count)}
-    columns |= {name: np.tile(x, len(results)) for name, x in shared.items()}
+    for key, values in shared.items():
+        columns[key if key not in columns else f"key {key}"] = np.tile(values, len(results))
     for key in keys:
         each = [x.rows.get(key, np.full(count, None)) for x in results]
         columns[key if key not in columns else f"score {key}"] = np.concatenate(each)

@@ -190,9 +190,10 @@ class SiteModel(MappedModel):
     ) -> Complex[np.ndarray, "n ue bs ..."]:
         """At each position, the one channel most like the true one, but for a common phase."""
         settings = self.settings(None, antenna_order, subcarriers_hz, served, output="best guess")
-        return writable(
-            self.sample_local(self._local(positions, as_given, doubted=True), None, settings)
-        )
+        local = self._local(positions, as_given, doubted=True)
+        if not as_given:
+            self._warn_if_far(local)
+        return writable(self.sample_local(local, None, settings))
 
     def paths(
         self,
@@ -206,7 +207,8 @@ class SiteModel(MappedModel):
     ) -> Paths:
         """Those of the channels that `sample` gives, in NumPy, as [N, draws, paths, ...]."""
         settings = self.settings(served=served, consistent=consistent, output="paths")
-        made = self.sample_local(self._local(positions), draws, settings, seed, first)
+        self._warn_if_far(local := self._local(positions))
+        made = self.sample_local(local, draws, settings, seed, first)
         return Paths(*jax.tree.map(writable, made))
 
     def to_sionna(

@@ -126,8 +126,9 @@ def test_a_runs_file_scores_as_the_run(jchgen_command, refusal, site_run):
     assert ends.tolist() == pytest.approx(mine["all"]["intervals"]["energy"])
     assert r"=50\% \& \$mine\_\$ & $" in Path("out/tables/all.tex").read_text()
 
+    assert Path("out/tables/by-street-b.csv").exists()
     jchgen_command(*command, "--out", "out", "--overwrite")
-    assert not list(Path("out/tables").glob("street*"))
+    assert not list(Path("out/tables").glob("by-*"))
     assert "It has: los, x, y, z, street, speed" in refusal(
         *command, "--group-by", "h", "--out", "o"
     )

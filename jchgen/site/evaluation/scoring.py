@@ -27,6 +27,7 @@ from jchgen.training.run_files import TEST_FILE
 from jchgen.training.scoring import Name, names_of, variants, with_methods
 
 DEFAULT_DRAWS = 16
+PROBED_FOR_NOISE = 256
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,11 @@ def _test_users(index: Index, rows: Rows, keys: Columns, runs: list[SiteRun]) ->
             "the position or the content of a training sample. Give other users with --data."
         )
     test = TestUsers.of(index, rows)
-    if (noise := noise_shares(test.site, test.columns["channels"])).any():
+    channels = test.columns["channels"]
+    noise = noise_shares(test.site, some := channels[:: -(-len(channels) // PROBED_FOR_NOISE)])
+    if noise.any() and len(some) < len(channels):
+        noise = noise_shares(test.site, channels)
+    if noise.any():
         note("The test users have noise. Each draw gets as much as its user before it is scored.")
         test.columns["noise"] = noise
     for run in runs:
