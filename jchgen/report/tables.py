@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -91,7 +92,8 @@ class Table:
             return " & ".join(cells) + r" \\"
 
         def number(cell: Cell | None) -> str:
-            value, doubt = cell.parts() if cell else ("", "")
+            parts = cell.parts() if cell else ("", "")
+            value, doubt = (re.sub(r"e-0?(\d+)", r"\\times10^{-\1}", x) for x in parts)
             small = rf" {{\scriptsize ${doubt.replace('±', '\\pm')}$}}" * bool(doubt and intervals)
             return f"${value}${small}" if value else ""
 
