@@ -14,7 +14,7 @@ import jchgen
 from jchgen import UserError
 from jchgen.families import FAMILIES
 from jchgen.tasks import load_config, train
-from jchgen.training.scoring import variants
+from jchgen.training.scoring import Name, variants
 
 HERE = Path(__file__).parent
 RELEASED = HERE.parent / "released"
@@ -143,12 +143,10 @@ def test_steps_are_refused_where_a_model_has_none(refusal, run):
 
 
 def test_steps_apply_to_those_of_the_compared_runs_that_have_them():
-    takes_steps = {Path("fast"): False, Path("cfmm"): True}
-    assert [*variants(takes_steps, [2, 5]).values()] == [
-        [("fast", None)],
-        [("cfmm, 2 steps", 2), ("cfmm, 5 steps", 5)],
-    ]
-    assert [*variants(takes_steps, [2]).values()] == [[("fast", None)], [("cfmm", 2)]]
+    assert variants([False, True], [2, 5]) == [[None], [2, 5]]
+    assert variants([False, True], []) == [[None], [None]]
+    assert Name.plain("cfmm").with_steps(2, several=True).key == "cfmm, 2 steps"
+    assert Name.plain("cfmm").with_steps(2, several=False).key == "cfmm"
 
 
 def test_noise_is_refused_for_a_site(refusal):
