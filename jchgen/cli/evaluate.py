@@ -72,9 +72,9 @@ def run(arguments: list[str]) -> None:
 
     runs, outputs = list(dict.fromkeys(given.runs)), list(dict.fromkeys(given.generated))
     names = names_of(runs + outputs, given.labels)
-    kind = KINDS[read_header(locate(runs[0])).task] if runs else None
-    data = open_if_given(given.data, given.file, kind)
-    task = read_header(locate(runs[0])).task if runs or not data else task_of(data)
+    # Only a comparison without runs must read the data to know its task.
+    data = None if runs else open_if_given(given.data, given.file, None)
+    task = task_of(data) if data else read_header(locate(runs[0])).task
     settings: dict[str, Any] = {"draws": given.draws, "steps": sorted(set(given.steps))}
     settings["seed"] = given.seed
     forecasting = {"snr_db": given.snr_db, "history": given.history, "horizon": given.horizon}
@@ -85,6 +85,7 @@ def run(arguments: list[str]) -> None:
         raise UserError(f"{what}, so {flag(name)} does not apply. Leave it out.")
     pictures = importlib.import_module(f"jchgen.report.{task}").PICTURES
     check_report_folder(given.out, pictures, given.overwrite)
+    data = data or open_if_given(given.data, given.file, KINDS[task])
     theirs = zip(names[len(runs) :], outputs, strict=True)
     contest = Contest(
         task,

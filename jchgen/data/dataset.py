@@ -91,8 +91,7 @@ class Dataset[Info: Site | Timing]:
         each, chosen = self.draws or 1, np.ravel(np.arange(len(self))[rows])
         chosen = (each * chosen[:, None] + np.arange(each)).ravel()
         order = chosen.argsort(kind="stable")
-        parts = enumerate(np.split(chosen[order], chosen[order].searchsorted(self._starts[1:-1])))
-        read = [take(self.blocks[at], part - self._starts[at]) for at, part in parts if len(part)]
+        read = [take(self.blocks[at], part) for at, part in by_block(self._starts, chosen)]
         columns = take(concatenate(read or [take(self.blocks[0], order)]), order.argsort())
         blocks = cut(columns, rows_per_block(columns)) or [columns]
         return Dataset(f"a part of {self.name}", self.info, blocks, self.draws)
@@ -180,6 +179,13 @@ def rows_per_block(columns: Columns) -> int:
 
 def take(columns: Columns, rows: np.ndarray | slice) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
+
+
+def by_block(starts: np.ndarray, rows: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each block that holds some of `rows`, with their places in it, in stored order."""
+    rows = np.sort(rows)
+    parts = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+    return [(at, part - starts[at]) for at, part in enumerate(parts) if len(part)]
 
 
 def cut(columns: Columns, rows: int) -> list[Columns]:

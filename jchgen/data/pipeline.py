@@ -26,6 +26,7 @@ from jchgen.base.processes import ALONE
 from jchgen.data.dataset import (
     Columns,
     Dataset,
+    by_block,
     concatenate,
     has_signal,
     require_finite,
@@ -76,10 +77,7 @@ class Index:
         """The first row of each block, and then the number of rows."""
 
     def by_block(self, rows: Rows) -> list[tuple[int, Rows]]:
-        """Each block that holds some of `rows`, with their places in it, in stored order."""
-        rows = np.sort(rows)
-        parts = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
-        return [(at, part - self.starts[at]) for at, part in enumerate(parts) if len(part)]
+        return by_block(self.starts, rows)
 
     def read(self, part: tuple[int, Rows]) -> Columns:
         return take(self.dataset.blocks[part[0]], part[1])

@@ -180,7 +180,7 @@ def read_positions(
 def _open_positions(path: Path, variable: str | None) -> Positions:
     if stored := _stored(path):
         dataset = stored.of_kind(Site)
-        rows = np.concatenate([block["positions"].copy() for block in dataset.blocks])
+        rows = dataset.column("positions")
         array = StoredArray.of(path, "positions", rows[:: dataset.draws])
         return replace(from_array(array), in_metres=True, projection=dataset.info.projection)
     if path.suffix.lower() in READERS.keys() - {".dat"}:  # which is then a table

@@ -99,11 +99,11 @@ class SiteRun:
         except UserError as error:
             raise UserError(f"{name} does not suit {self.name}. {error}") from None
         if real and row_count(samples):
-            own = _mid_band(self.site, self.samples)
+            own = at_mid_band(self.site, self.samples)
             same_site.require_like_channels(name, samples, self.name, self.site.narrowband, own)
 
 
-def _mid_band(site: Site, samples: Columns) -> Columns:
+def at_mid_band(site: Site, samples: Columns) -> Columns:
     return samples | {"channels": mid_band(site, samples["channels"])}
 
 
@@ -124,8 +124,8 @@ def load_runs(
     if narrow or not all(site.subcarriers_hz for site in sites):
         runs = [run.narrowed() for run in runs]
     for run in runs[1:]:
-        some = take(run.samples, _spread(row_count(run.samples)))
-        runs[0].require_same_site(run.name, run.site, _mid_band(run.site, some))
+        some = take(run.samples, spread_rows(row_count(run.samples)))
+        runs[0].require_same_site(run.name, run.site, at_mid_band(run.site, some))
     return runs
 
 
@@ -136,14 +136,14 @@ def checked_index(dataset: Dataset[Site], runs: Sequence[SiteRun], real: bool = 
         dataset = narrowband(dataset, COMPARISON)
     index = Index(dataset)
     rows = np.flatnonzero(index.usable)
-    parts = index.by_block(rows[_spread(len(rows))]) or [(0, rows)]
-    some = concatenate(_mid_band(dataset.info, index.read(part)) for part in parts)
+    parts = index.by_block(rows[spread_rows(len(rows))]) or [(0, rows)]
+    some = concatenate(at_mid_band(dataset.info, index.read(part)) for part in parts)
     for run in runs:
         run.require_same_site(dataset.name, dataset.info, some, real)
     return index
 
 
-def _spread(count: int) -> slice:
+def spread_rows(count: int) -> slice:
     return np.s_[:: count // same_site.MOST_ROWS + 1]
 
 

@@ -71,13 +71,11 @@ def unseen_sequences(
     trained_on = [read_header(folder).data.get("fingerprint") for folder in folders]
     takes_gaps = all(model.family.takes_gaps for model in runs.values())
     usual = history or max(x.history for x in configs), horizon or min(x.horizon for x in configs)
-    if not runs:
-        trained_on = [None]
 
     def cut(data: Dataset[Timing], past: int, ahead: int, start: int | None = None) -> Windows:
         return Windows(data, past + ahead, past if takes_gaps else None, start)
 
-    past, source = usual[0], trained_on[0]
+    past, source = usual[0], next(iter(trained_on), None)
     if data is None and source is None:
         link = configs[0].synthetic
         csi = link.held_out("test", SIMULATED, sum(usual))
@@ -102,7 +100,7 @@ def unseen_sequences(
         fault = f"under {FEWEST_MEASURED_FRAMES} measured frames of history, or none after it"
         fault = fault if takes_gaps else "a frame of zeros"
         raise UserError(f"Every window of {index.dataset.name} has {fault}.")
-    for folder, fingerprint in zip(folders, trained_on, strict=False):
+    for folder, fingerprint in zip(folders, trained_on, strict=True):
         seen = _seen(folder, windows, fingerprint not in (None, source))[rows]
         if seen.all():
             raise UserError(

@@ -17,7 +17,7 @@ from jchgen.data.split import Rows
 from jchgen.radio.noise import with_noise
 from jchgen.radio.panels import Site
 from jchgen.site.evaluation import delays, metrics, novelty, tracks
-from jchgen.site.evaluation.sources import Generate, Source
+from jchgen.site.evaluation.sources import Source
 from jchgen.training.scoring import Name, Scored, groups_by, latency_ms
 
 MOST_TEST_ROWS = 100_000
@@ -171,10 +171,9 @@ class Scorer:
         return scores, one[:, 0]
 
     def _correlations(self, source: Source, points: int) -> tracks.Correlations:
-        generate: Generate = source.along_tracks
         rows, parts = max(self._chunk(source) // points, 1) * points, []
         for number, chunk in enumerate(cut(self._test.columns, rows)):
-            generated = generate(chunk["positions"], self._draws, number * rows)
+            generated = source.along_tracks(chunk["positions"], self._draws, number * rows)
             generated = metrics.as_measured(self._site, chunk["channels"], generated)
             parts.append(tracks.correlations(generated, points))
         return np.concatenate(parts)

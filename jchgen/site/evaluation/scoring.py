@@ -13,7 +13,6 @@ from jchgen.base.console import note
 from jchgen.base.errors import UserError
 from jchgen.data.dataset import Columns, Dataset, row_count, take
 from jchgen.data.geography import on_map
-from jchgen.data.narrowband import mid_band
 from jchgen.data.pipeline import Index
 from jchgen.data.sketches import Users
 from jchgen.data.split import Rows
@@ -22,7 +21,15 @@ from jchgen.radio.noise import noise_shares
 from jchgen.radio.panels import Site
 from jchgen.site.evaluation import metrics, same_site, sources
 from jchgen.site.evaluation.scorer import Result, Scorer, TestUsers, Training
-from jchgen.site.runs import SiteRun, by_training_set, checked_index, load_runs, unseen_rows
+from jchgen.site.runs import (
+    SiteRun,
+    at_mid_band,
+    by_training_set,
+    checked_index,
+    load_runs,
+    spread_rows,
+    unseen_rows,
+)
 from jchgen.training.run_files import TEST_FILE
 from jchgen.training.scoring import Name, names_of, variants, with_methods
 
@@ -151,8 +158,8 @@ def _training_samples(train: Dataset[Site], test: Index, rows: Rows) -> tuple[Co
     if (seen := Users.at(test, rows).among(Users.of(samples))).any():
         note(f"Left out {seen.sum():,} samples of {name} that {train.name} has too.")
     if len(rows := rows[~seen]):
-        some = test.load(rows[:: len(rows) // same_site.MOST_ROWS + 1])
-        ours, theirs = (x | {"channels": mid_band(site, x["channels"])} for x in (some, samples))
+        some = test.load(rows[spread_rows(len(rows))])
+        ours, theirs = (at_mid_band(site, x) for x in (some, samples))
         same_site.require_like_channels(name, ours, train.name, site.narrowband, theirs)
     return samples, rows
 
