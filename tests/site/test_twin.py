@@ -36,6 +36,17 @@ def assert_close(made, expected, share=2e-3):
     np.testing.assert_allclose(made, expected, atol=share * abs(expected).max())
 
 
+@pytest.mark.slow
+def test_the_gains_that_are_fitted_do_not_depend_on_the_batch(twin_run, monkeypatch):
+    family, losses = (model := jchgen.load(twin_run)).family, []
+    batch = {"row": np.arange(64)}
+    for size in (16, 256):
+        monkeypatch.setattr("jchgen.site.twin.family.full_batch", lambda _, size=size: size)
+        objective, *_ = family.objective(None, None)
+        losses.append(float(objective.loss(model.variables, jax.random.key(0), batch)[0]))
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+
+
 def test_the_best_guess_is_the_true_channel_with_its_phase_and_gain(twin):
     truth, guess = yard.channels(WHERE[LIT]), twin.best_guess(WHERE)[LIT]
     assert np.median(yard.match(truth, guess)) > 0.99

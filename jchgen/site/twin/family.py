@@ -19,7 +19,7 @@ from jchgen.data.narrowband import mid_band
 from jchgen.data.npz import read_arrays
 from jchgen.data.pipeline import Feed, Index, NoFeed
 from jchgen.data.split import Rows
-from jchgen.inference.batching import full_batch, in_batches, window
+from jchgen.inference.batching import draw_key, full_batch, in_batches, window
 from jchgen.radio.antenna_order import to_order
 from jchgen.radio.noise import pooled_snapshots, without_noise
 from jchgen.radio.panels import OUR_ORDER
@@ -41,7 +41,7 @@ from jchgen.training.step import Objective, Variables
 ATLAS_FILE, OUTAGE_FILE = "atlas.npz", "outage.npz"
 MOST_USERS = 2**17
 ATLAS_BYTES = 2**30
-MOST_EXAMPLES, EXAMPLE_DRAWS = 1024, 8
+MOST_EXAMPLES, EXAMPLE_DRAWS = 1024, 32
 # Sources that give the carrier's phase for this share of the power need no trial.
 SURE_SOURCES = 0.2
 
@@ -116,7 +116,8 @@ class TwinFamily(SiteFamily):
         return replace(self, tables=atlas._replace(habits=habits))
 
     def _from_others(self, weights: Weights, start: int, local: Local) -> tuple[Paths, Any, Gain]:
-        worlds = jax.random.split(jax.random.key(start), len(local))
+        rows = start + jnp.arange(len(local))
+        worlds = jax.vmap(draw_key, (None, 0, None))(0, rows, 0)
         return self._draw(weights, worlds, local, exact=True, skip=1)
 
     def _in_batches(self, draw: Callable[[int, Any], Any], local: np.ndarray) -> Any:

@@ -13,7 +13,7 @@ from jaxtyping import Complex, Float
 from jchgen.radio.panels import Site
 from jchgen.site.evaluation import metrics
 
-MOST_USERS, MOST_VALUES, DRAWS = 200, 2**19, 4
+MOST_USERS, MOST_VALUES, DRAWS = 200, 2**21, 8
 # The standard errors by which another habit must beat the usual one.
 STANDARD_ERRORS = 2
 # Over so many users, a ratio of mean powers that fading does not explain.
@@ -49,10 +49,14 @@ def best_habits(
     most = int(np.clip(MOST_VALUES // channels[0].size, 32, MOST_USERS))
     users = np.random.default_rng(0).permutation(len(channels))[:most]
 
+    size = max(metrics.CHUNK_VALUES // (DRAWS * channels[0].size), 1)
+
     def energies(habits: Habits) -> Float[np.ndarray, " users"]:
-        drawn = from_others(habits, users.repeat(DRAWS)).reshape(-1, DRAWS, *site.channel_shape)
-        scores = metrics.per_channel(site, channels[users], drawn)
-        return (scores["error"] - scores["spread"] / 2).mean(axis=1)
+        parts = []
+        for some in np.split(users, range(size, len(users), size)):
+            drawn = from_others(habits, some.repeat(DRAWS)).reshape(-1, DRAWS, *site.channel_shape)
+            parts.append(metrics.by_row(metrics.per_channel(site, channels[some], drawn))["energy"])
+        return np.concatenate(parts)
 
     uneven = has_uneven_antennas(site, channels)
     first, *others = (x for x in HABITS if not (uneven and x.follows))
