@@ -20,6 +20,9 @@ from tests import yard
 # Tolerances and device counts are a CPU's, and the workers would fight over a GPU.
 os.environ |= {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
 jax.config.update("jax_platforms", "cpu")
+# Most of the tests' time is compiling, which this halves. CI compiles as users do.
+if not os.environ.get("CI"):
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -111,7 +111,8 @@ class Generated:
         shared = min(given.shape[-1], expected.shape[1])
         given = given.reshape(len(expected), -1, given.shape[-1])[..., :shared]
         slack = SAME_POSITION_M + abs(expected).max() * np.finfo(np.float32).eps
-        apart = ~(abs(given - expected[:, None, :shared]).max(axis=2) <= slack)
+        offsets = given - expected[:, None, :shared]
+        apart = ~(abs(offsets).max(axis=2) <= slack)
         if apart.any():
             row, draw = np.argwhere(apart)[0]
             here, there = (np.round(x, 3).tolist() for x in (given[row, draw], expected[row]))

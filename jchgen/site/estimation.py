@@ -104,7 +104,8 @@ def _retimed(pilots: Pilots, paths: Paths) -> tuple[Paths, float]:
     steps = TIMINGS_PER_TAP * (len(tones) - 1) // 2
     shifts = np.arange(-steps, steps + 1) / (TIMINGS_PER_TAP * np.ptp(tones) or 1)
     by_tone = np.zeros((len(tones), waves.shape[1]), complex)
-    np.add.at(by_tone, np.nonzero(pilots.observed)[2], waves.conj() * pilots.values[:, None])
+    matched = waves.conj() * pilots.values[:, None]
+    np.add.at(by_tone, np.nonzero(pilots.observed)[2], matched)
     match = np.sum(abs(np.exp(2j * np.pi * np.outer(shifts, tones)) @ by_tone) ** 2, axis=1)
     match /= np.sum(abs(waves) ** 2) * np.sum(abs(pilots.values) ** 2)
     # Evenly spaced pilots match several delays alike. The twin's own is then the likeliest.

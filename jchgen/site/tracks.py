@@ -48,7 +48,8 @@ def straight(
     heading = np.column_stack([np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn), 0 * turn])
     step = heading[:, : starts.shape[1]] * (low + share[:, None] * (high - low)) / 3.6
     times = np.arange(whole("frames", frames, 1, MOST_FRAMES)) * frame_period_s
-    return starts[:, None] + times[:, None] * step[:, None]
+    travelled = times[:, None] * step[:, None]
+    return starts[:, None] + travelled
 
 
 def read_tracks(

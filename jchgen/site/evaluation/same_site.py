@@ -124,7 +124,8 @@ def _unlike_neighbours(
     """
     nearest, rows = np.unique(nearest, return_index=True)  # so that the pairs are independent
     apart, peers = search.nearest(search.places[nearest], PEERS)
-    as_far = apart > np.maximum(distances[rows, None], SAME_PLACE_M)
+    least_m = distances[rows].clip(min=SAME_PLACE_M)
+    as_far = apart > least_m[:, None]
     paired = as_far.any(axis=1)
     if (count := paired.sum()) < 3:
         return False

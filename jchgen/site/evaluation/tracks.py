@@ -34,7 +34,8 @@ def find_lags(
         if len(positions) % points:
             continue
         walks = positions.reshape(-1, points, positions.shape[1])
-        lags = np.linalg.norm(walks - walks[:, :1], axis=-1) * carrier_hz / speed_of_light
+        offsets = walks - walks[:, :1]
+        lags = np.linalg.norm(offsets, axis=-1) * carrier_hz / speed_of_light
         alike = np.allclose(lags, lags[0], TOLERANCE, TOLERANCE) and (np.diff(lags[0]) > 0).all()
         if alike and (abs(lags[0] - 0.25) < 0.15).any():
             return lags.mean(axis=0)

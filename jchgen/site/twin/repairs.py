@@ -60,7 +60,7 @@ def locate(site: Site, geometry: Geometry, found: Found) -> Located:
         """That each path is the direct one and not any other; and the step that it asks for."""
         spread = error_m**2 * (slopes @ slopes.mT)[:, None] + own[..., None] * np.eye(sees.sum())
         pull = np.linalg.solve(spread, misfit[..., None])
-        square = np.sum(misfit * pull[..., 0], axis=-1)
+        square = (misfit * pull[..., 0]).sum(axis=-1)
         # Other paths lie within about a fifth of a cosine of the direct one.
         density = 0.2 ** sees.sum() / np.linalg.det(spread) ** 0.5 * (1 + square / 6) ** -4
         return shares * density, error_m**2 * (slopes.mT[:, None] @ pull)[..., 0]
