@@ -117,7 +117,7 @@ class TwinFamily(SiteFamily):
 
     def _from_others(self, weights: Weights, start: int, local: Local) -> tuple[Paths, Any, Gain]:
         rows = start + jnp.arange(len(local))
-        worlds = jax.vmap(draw_key, (None, 0, None))(0, rows, 0)
+        worlds = jax.vmap(draw_key)(0 * rows, rows, 0 * rows)
         return self._draw(weights, worlds, local, exact=True, skip=1)
 
     def _in_batches(self, draw: Callable[[int, Any], Any], local: np.ndarray) -> Any:
