@@ -47,11 +47,12 @@ class _Source:
 def train(config: ForecastConfig, dataset: Dataset[Timing] | None, run: Path) -> None:
     """Train into the folder `run`, or resume there."""
     config = checked(config)
+    start = None if config.init is None else _model_of(config.init, config.kind)
     source = _simulated(config) if dataset is None else _recorded(config, dataset)
     family = source.family
     objective, schedule = family.objective(source.link), config
-    if config.init is not None:
-        variables = _variables_of(config.init, family)
+    if start is not None:
+        variables = _variables_of(start, family)
         objective = replace(objective, initialise=lambda _: variables)
         rate = config.optimizer.learning_rate * config.fine_tune_rate
         schedule = replace(config, optimizer=replace(config.optimizer, learning_rate=rate))
@@ -139,14 +140,18 @@ def _require_within_band(family: ForecastFamily, name: str, sequences: History) 
         raise family.too_fast_error(name)
 
 
-def _variables_of(run: str, family: ForecastFamily) -> Variables:
+def _model_of(run: str, kind: str) -> ForecastModel:
     model = ForecastModel.load(locate(run))
-    variables = model.variables
-    if model.config.kind != family.config.kind:
+    if model.config.kind != kind:
         raise UserError(
             f"--init {run} is of the kind {model.config.kind}, and the config of the kind "
-            f"{family.config.kind}. Give the --config of its kind: docs/configs.md lists them."
+            f"{kind}. Give the --config of its kind: docs/configs.md lists them."
         )
+    return model
+
+
+def _variables_of(start: ForecastModel, family: ForecastFamily) -> Variables:
+    variables, run = start.variables, family.config.init
     ours = jax.eval_shape(family.initialise, jax.random.key(0))
     if jax.tree.map(jnp.shape, variables) != jax.tree.map(jnp.shape, ours):
         raise UserError(
